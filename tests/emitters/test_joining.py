@@ -37,6 +37,8 @@ OLLAMA = "chatcmpl-417"
 ELSEWHERE = {"traceId": "f" * 32}
 OTHER_LIBRARY = {"scope": "a.framework"}
 BOB = ZOE | {"user.id": "bob"}
+OPENLLMETRY = "opentelemetry.instrumentation.anthropic"
+MODEL = {"gen_ai.response.model": "small"}
 GLOBEX = {"tenant.id": "globex"}
 NO_ID = chat(response_id=...)
 FAILED = chat(response_id=..., tokens=...)
@@ -330,10 +332,24 @@ def test_calls_that_differ_only_in_a_greeting_stay_apart():
     ],
 )
 def test_a_spans_doubtful_count_is_settled_by_a_whole_record(sign, doubt):
-    doubtful = otlp(span(1, LONG | ZOE | sign, scope="opentelemetry.instrumentation.anthropic"))
+    doubtful = otlp(span(1, MODEL | LONG | ZOE | sign, scope=OPENLLMETRY))
     assert [unit.name for unit in rows(doubtful)[0].billed_units] == [doubt]
     (row,) = rows(doubtful, recorded(UNIQUE))
     assert (row.output_tokens, row.billed_units) == (12, ())
+
+
+@pytest.mark.parametrize(
+    ("attributes", "doubts"),
+    [
+        (MODEL | LONG, []),
+        (LONG | MODEL, ["overcounted_output"]),
+        (dict(sorted((MODEL | LONG).items())), ["overcounted_output"]),
+        (chat(tokens=0), []),
+    ],
+)
+def test_a_stream_with_no_flag_is_known_by_the_order_of_its_attributes(attributes, doubts):
+    (row,) = rows(otlp(span(1, attributes, scope=OPENLLMETRY)))
+    assert [unit.name for unit in row.billed_units] == doubts
 
 
 def test_a_rival_that_finds_its_own_partner_contests_nothing():

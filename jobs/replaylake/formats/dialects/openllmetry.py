@@ -37,6 +37,7 @@ _OWN_SCOPE = re.compile(
 )
 # It adds the count of a stream's first event to that of its last, which already includes it.
 _OVERCOUNTS_STREAMS = "opentelemetry.instrumentation.anthropic"
+_WHOLE_ANSWERS_ORDER = ["gen_ai.response.model", "gen_ai.response.id"]
 _BLOCKS = re.compile(r'\[\s*\{\s*"')
 _BLOCK_TYPES = re.compile(
     r"(input_|output_)?(text|image|file|audio)|image_url|document|(redacted_)?thinking|refusal"
@@ -60,14 +61,14 @@ def read(span: Span) -> CallObservation | StepObservation | None:
 
     is_cut = looks_cut(span, "gen_ai.prompt.")
     is_numbered = "gen_ai.prompt.0.role" in span.attributes
-    is_stream = span.get("gen_ai.is_streaming", "llm.is_streaming") is True
+    may_overcount = span.scope == _OVERCOUNTS_STREAMS and not _is_whole_answer(span)
     seen = genai.read_call(span, EMITTER)
     content = seen.content
     assert content
     content.is_chat &= request_type not in ("embedding", "rerank")
     _read_numbered(span, seen, content)
     _read_parameters(span, content.parameters)
-    if is_stream and span.scope == _OVERCOUNTS_STREAMS:
+    if may_overcount and seen.columns.get("output_tokens"):
         units = seen.columns.get("billed_units") or ()
         seen.columns["billed_units"] = (*units, BilledUnit(OVERCOUNTED_OUTPUT, 1))
     if is_cut:
@@ -83,6 +84,16 @@ def read(span: Span) -> CallObservation | StepObservation | None:
         # It uploads an image and leaves a link, which looks like one that the application sent.
         seen.gaps.add(grade.MISSING_MEDIA)
     return seen
+
+
+def _is_whole_answer(span: Span) -> bool:
+    """The span of `messages.stream()` has no flag, and differs only in its attributes' order.
+
+    A whole answer's model comes before its id, and a stream's after. Sorted, both look streamed.
+    """
+    order = [name for name in span.attributes if name in _WHOLE_ANSWERS_ORDER]
+    is_flagged = span.get("gen_ai.is_streaming", "llm.is_streaming") is True
+    return order == _WHOLE_ANSWERS_ORDER and not is_flagged
 
 
 def _read_step(span: Span, kind: str) -> StepObservation:
