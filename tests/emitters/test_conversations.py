@@ -7,6 +7,7 @@ from datetime import timedelta
 import pytest
 
 from replaylake.api import OpenLake
+from replaylake.formats import held
 from replaylake.model.records import grade, unmarked
 from tests.emitters.test_exports import unchanged_by_reprocess
 from tests.readers.test_wrappings import read
@@ -156,11 +157,50 @@ def said(part):
         (said({"type": "image", "source": {"type": "url", "url": "https://example.com/a"}}), False),
         (said({"type": "image_url", "image_url": {"url": "data:image/png;base64,AA=="}}), False),
         (said({"type": "text", "text": "s3://b/a.png"}), False),
+        # Kinds that no list has.
+        ({"tools": [{"type": "wiki_lookup", "wiki": "w_81"}]}, True),
+        ({"tools": [{"type": "recall"}]}, True),
+        ({"tools": [{"driveSearch": {}}]}, True),
+        ({"toolConfig": {"tools": [{"systemTool": {"name": "notes"}}]}}, True),
+        ({"tools": [{"type": "web_search", "saved_filter": "flt_9a8b"}]}, True),
+        ({"tools": [{"type": "mcp", "server_label": "c", "connector_id": "calendar"}]}, True),
+        ({"tools": [{"type": "web_search_20990101", "name": "web_search", "depth": 2}]}, False),
+        ({"tools": [{"type": "typed", "name": "f", "input_schema": {"file_id": "f"}}]}, False),
+        ({"tools": [{"googleSearch": {}, "functionDeclarations": [{"name": "f"}]}]}, False),
+        (said({"type": "snippet", "id": "s1"}), True),
+        (said({"type": "snippet", "name": "greeting"}), True),
+        (said({"type": "snippet", "snippet": {"id": "s1"}}), True),
+        (said({"type": "text", "text": "See this", "attachment": "att_8f2k"}), True),
+        (said({"type": "hologram", "hologram_url": "vault://a/b"}), True),
+        (said({"id": "s1"}), True),
+        (said({"fileData": {"fileUri": "files/abc"}}), True),
+        (said({"type": "snippet", "id": "s1", "text": "Hello"}), False),
+        (said({"type": "verse", "lines": ["Roses are red"], "mood": "calm"}), False),
+        ({"messages": [{"role": "user", "content": "Hi", "file_ids": ["f"]}]}, True),
+        ({"thread": {"type": "continue", "previous_message_id": "msg_1"}}, True),
+        ({"resumption": {"type": "enabled", "token": "Eo8CkB19"}}, True),
+        ({"savedContext": "contexts/abc"}, True),
+        ({"memory_store": "support"}, True),
+        ({"knowledge_base_id": 7}, True),
+        ({"generationConfig": {"notebook": "nb_main"}}, True),
+        ({"preset": "@preset/comedian"}, True),
+        ({"thread": {"type": "create"}, "memory": "off", "previous_response_id": None}, False),
+        ({"min_p": 0.1, "beams": 4, "fast": True, "pace": "very_slow", "keep": "24h"}, False),
+        ({"reasoning": {"context": "all_turns"}, "size": "1024x1024", "hint": "Be kind."}, False),
+        # The application's own values.
+        ({"metadata": {"file_id": "f"}, "user": "u_81", "stop": ["a/b"]}, False),
+        ({"response_format": {"type": "json_schema", "json_schema": {"name": "vs_1"}}}, False),
+        (said({"type": "tool_use", "id": "t", "name": "f", "input": {"file_id": "f"}}), False),
+        (said({"functionResponse": {"name": "f", "response": {"id": "msg_1"}}}), False),
+        (said({"toolResult": {"toolUseId": "t", "content": [{"json": {"id": "rs_1"}}]}}), False),
+        ({"messages": [{"role": "tool", "content": [{"type": "order", "id": "o_1"}]}]}, False),
     ],
 )
 def test_content_that_a_request_only_names_is_held_by_the_provider(fields, is_held):
-    (record,) = read(lines(call(request={"model": "small"} | fields)))
+    request = {"model": "small"} | fields
+    (record,) = read(lines(call(request=request)))
     assert record.facts.replay_gaps == (("held_by_provider",) if is_held else ())
+    assert held.is_held(request) == is_held  # without the reader's shortcuts
 
 
 @pytest.mark.parametrize("name", ["cached_content", "previous_interaction_id", "promptVariables"])

@@ -72,7 +72,7 @@ class History(Generic[T]):
         before, after = split.pieces[: split.messages.start], split.pieces[split.messages.stop :]
         head, tail = b"".join(before), b"".join(after)
         template = _Template(head, tail, before, after, self._describe(members))
-        is_held = held.names_held_content(body)
+        is_held = held.any_member_is_held(members)
         # What was cut may be an earlier list that only starts as the messages do.
         is_certain = split.messages and split.pieces[split.messages.start] not in tail
         if is_certain and not is_held and len(head) + len(tail) <= _TEMPLATE_BYTES:
@@ -82,7 +82,7 @@ class History(Generic[T]):
 
 def _filled(template: _Template[T], body: bytes) -> _Request[T] | None:
     start, end = len(template.head), len(body) - len(template.tail)
-    listed = b"[%b]" % body[start:end]
+    listed = b"".join((b"[", memoryview(body)[start:end], b"]"))
     messages = _elements(listed)
     if not messages or not body.startswith(messages[0], start):
         return None

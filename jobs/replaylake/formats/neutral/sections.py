@@ -132,14 +132,14 @@ def reply(given: Any) -> Section:
 
 
 def system(given: Any) -> Section:
-    return _whole(neutral.parts(_parsed(given)))
+    return _whole(neutral.parts(_parsed(given)), "system")
 
 
 def tools(given: Any) -> Section:
     text = bytes(given) if isinstance(given, bytes | Raw) else encode(given)
     if text not in _recent_tools:
         found = frameworks.tools(jsontext.loads(text))
-        section = _whole(found)
+        section = _whole(found, "tools")
         # With content capture off, some emitters still list the tools' names.
         if found and all(isinstance(t, dict) and t.keys() <= {"type", "name"} for t in found):
             is_function = any(tool["type"] == "function" for tool in found)
@@ -163,9 +163,9 @@ def _parsed(given: Any) -> Any:
     return jsontext.loads(given) if isinstance(given, bytes | Raw) else given
 
 
-def _whole(items: list[Any]) -> Section:
+def _whole(items: list[Any], name: str) -> Section:
     text = encode(items)
-    gaps = {grade.HELD_BY_PROVIDER} if held.names_held_content(text) else set()
+    gaps = {grade.HELD_BY_PROVIDER} if held.is_held(items, name) else set()
     return Section([text] if items else [], gaps | losses.marked_in(text))
 
 
