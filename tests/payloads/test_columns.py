@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from hypothesis import given, settings
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 
 from replaylake.lake.tables.rows import from_arrow
 from replaylake.model.payloads.columns import ThreadColumns
+from replaylake.model.payloads.parts import Parts
 from replaylake.model.payloads.thread import BlobName, Thread, ThreadBuilder
 from tests.support.lakes import NOW
 
@@ -41,12 +43,21 @@ def test_columns_hold_the_threads_that_the_builder_gives(threads, group_bytes):
             builder.add((f"t{at}", at), -at, {n: [PARTS[p] for p in b] for n, b in record.items()})
         expected.append(builder.build(*thread.values()))
 
+    parts = Parts([pa.array(some, pa.large_binary()) for some in (PARTS[:2], [], PARTS[2:])])
     columns = ThreadColumns(
-        pa.Table.from_pylist(entries), pa.Table.from_pylist(bodies, BODIES), PARTS
+        pa.Table.from_pylist(entries), pa.Table.from_pylist(bodies, BODIES), parts
     )
-    uses = columns.uses_of([part in BLOBS for part in PARTS])
+    uses = columns.uses_of(np.array([part in BLOBS for part in PARTS]))
     names = {use: BLOBS[PARTS[part]].sha256 for use, _, part in uses}
     groups = list(columns.row_groups(names, group_bytes))
 
     assert [thread for group in groups for thread in from_arrow(group, Thread)] == expected
     assert all(len(group["day"].unique()) == 1 for group in groups)
+
+
+def test_parts_with_one_hash_get_one_number_only_if_they_are_equal():
+    parts = Parts([pa.array(some, pa.large_binary()) for some in ([b"a", b"b"], [b"c", b"a"])])
+
+    numbers = parts.first_copies(np.array([3, 2, 1, 0], np.int32), pa.array([7, 8, 8, 7]))
+
+    assert numbers.tolist() == [0, 2, 1, 0]

@@ -93,7 +93,7 @@ def test_skipping_known_history_changes_nothing(messages, tools, turns_per_seed,
         listed, seed = ",".join(messages[:turn]), turn // turns_per_seed
         body = f'{{"tools":{tools},"messages":[{listed}],"seed":{seed}}}'.encode()
 
-        assert history.parse("chat" if is_one_chat else f"chat {turn}", body) == (
+        assert history.parse("chat" if is_one_chat else f"chat {turn}", body)[:3] == (
             seed,
             split_request(body, jsontext.members(body)),
             False,

@@ -21,6 +21,7 @@ _processes.set_forkserver_preload([__name__, "tests.support.preloaded"])
 
 WRITES = [
     *((LocalStore, name) for name in ("write", "create", "swap", "delete", "delete_unchanged")),
+    (LocalStore, "write_temporary"),
     *((S3Store, name) for name in ("write", "swap", "delete", "delete_unchanged")),
     (delta, "commit"),
 ]

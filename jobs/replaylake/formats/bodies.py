@@ -78,8 +78,9 @@ _history = History(_describe)
 
 def take_request(record: Record, call: Call, body: bytes) -> None:
     """Take `body` as the whole request, as it went over the wire."""
+    conversation = record.people.session or call.trace_id
     try:
-        request, split, is_held = _history.parse(record.people.session or call.trace_id, body)
+        request, split, is_held, record.progress = _history.parse(conversation, body)
     except (ValueError, RecursionError):
         request, split = _Request({}, False, set()), Split([body])
         gaps = {grade.INVALID_REQUEST_JSON}

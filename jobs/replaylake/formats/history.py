@@ -14,6 +14,7 @@ from msgspec import Raw, Struct
 
 from replaylake.formats import held
 from replaylake.formats.memory import Latest
+from replaylake.model.records.record import Notes, Progress
 from replaylake.wire import jsontext
 from replaylake.wire.split import Split, message_cuts, opening_of, split_request
 
@@ -39,6 +40,7 @@ class _Request(Struct, Generic[T], gc=False):
     template: _Template[T]
     split: Split
     names_held_content: bool
+    progress: Progress | None = None
 
 
 class History(Generic[T]):
@@ -48,7 +50,7 @@ class History(Generic[T]):
         self._latest = Latest[_Request[T]]()
         self._templates: deque[_Template[T]] = deque(maxlen=_TEMPLATES)
 
-    def parse(self, conversation: str, body: bytes) -> tuple[T, Split, bool]:
+    def parse(self, conversation: str, body: bytes) -> tuple[T, Split, bool, Progress | None]:
         """Also say whether the request names something that only its provider holds."""
         last = self._latest.take(conversation)
         request = _continued(last, body) if last else None
@@ -57,7 +59,7 @@ class History(Generic[T]):
         # The opening may take two messages. And only an object cannot go on, as 1 does in 12.
         if len(split.messages) >= 2 and split.pieces[split.messages.stop - 1].endswith(b"}"):
             self._latest.put(conversation, request, len(body))
-        return request.template.description, split, request.names_held_content
+        return request.template.description, split, request.names_held_content, request.progress
 
     def _from_template(self, body: bytes) -> _Request[T] | None:
         for template in self._templates:
@@ -118,7 +120,9 @@ def _continued(last: _Request[T], body: bytes) -> _Request[T] | None:
     pieces[span.stop : span.stop] = map(added.__getitem__, map(slice, cuts[1:], cuts[2:]))
     split = Split(pieces, last.split.opening, range(span.start, span.stop + len(cuts) - 2))
     is_held = last.names_held_content or held.names_held_content(added)
-    return _Request(body, last.template, split, is_held)
+    notes = last.progress.notes if last.progress else Notes()
+    progress = Progress(notes, pieces, split.messages.stop)
+    return _Request(body, last.template, split, is_held, progress)
 
 
 def _elements(listed: bytes) -> list[Raw] | None:

@@ -5,12 +5,14 @@ prompt. The last message alone would not do: many people write "yes".
 """
 
 import re
-from contextlib import suppress
+import struct
 from functools import lru_cache, partial
 from hashlib import blake2b
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.json import Decoder
+from msgspec.structs import astuple
 from xxhash import xxh3_128_digest, xxh32_intdigest
 
 from replaylake.formats.memory import Readings
@@ -19,7 +21,7 @@ from replaylake.lake.key import Key
 from replaylake.model.records import grade
 from replaylake.model.records.facts import INTERMEDIARIES, Call
 from replaylake.model.records.likeness import has_unique_id
-from replaylake.model.records.record import Record
+from replaylake.model.records.record import Progress, Record
 from replaylake.wire import jsontext, parts
 from replaylake.wire.apis import SYSTEMS
 from replaylake.wire.jsontext import parsed
@@ -36,6 +38,7 @@ _MESSAGES_TRIED = 3  # tool results may be user messages too, and an agent has h
 _HISTORIES = ("messages", "input", "contents", "prompt")
 _TEXT_TYPES = (None, "text", "input_text")
 _DIGEST_BYTES = 4  # it only tells apart calls that already agree on much else
+_as_signed = struct.Struct(">i").unpack
 _SYSTEM_MEMBER = rb'"(?:%b)"\s*:\s*' % "|".join(SYSTEMS).encode()
 _SYSTEM_FOLLOWS = re.compile(_SYSTEM_MEMBER + rb"\Z")
 _SHORT_SYSTEM = re.compile(_SYSTEM_MEMBER + rb'("(?:[^"\\]|\\.){1,64}")')  # no piece of its own
@@ -60,6 +63,27 @@ class _Piece(Struct, eq=False, gc=False):
     result: int | None = None  # a digest of the id of its last tool result
 
 
+class _Plain(Struct, forbid_unknown_fields=True, gc=False):
+    role: Literal["user"]
+    content: str
+
+
+_decode_plain = Decoder(_Plain).decode
+
+
+class _Read(Struct, gc=False):
+    """What the first pieces of a request hold."""
+
+    pieces: int = 0
+    said: tuple[int | None, ...] = ()  # by the user
+    tried: int = 0  # messages that may be a user's, since the last with text
+    tool: int | None = None
+    system: int | None = None
+
+
+_NOTHING_READ = _Read()
+
+
 @lru_cache(maxsize=1)
 def _remembered(secret: bytes) -> Readings[_Piece | None]:
     """An agent's next calls repeat nearly all the pieces of its last one. None: it says nothing."""
@@ -70,10 +94,12 @@ def note_prompt(record: Record, key: Key) -> None:
     """Keyed, so that a reader of `calls` cannot test a guess at the text."""
     call, pieces = record.facts, record.bodies.get("request") or record.bodies.get("messages")
     if isinstance(call, Call) and pieces and _TEXT_IS_DOUBTFUL.isdisjoint(call.replay_gaps):
-        with suppress(ValueError, RecursionError):
-            _note_digests(call, key.secret, pieces)
+        try:
+            _note_digests(call, key.secret, pieces, record.progress)
             if call.vantage and (call.vantage in INTERMEDIARIES or not has_unique_id(call)):
                 call.reply_digest = _reply_digest(key.secret, record.bodies.get("response"))
+        except (ValueError, RecursionError):
+            return
 
 
 def _reply_digest(secret: bytes, response: list[bytes] | None) -> int | None:
@@ -82,37 +108,54 @@ def _reply_digest(secret: bytes, response: list[bytes] | None) -> int | None:
     return _digest(secret, answer.text) if answer and answer.text.strip() else None
 
 
-def _note_digests(call: Call, secret: bytes, pieces: list[bytes]) -> None:
-    read_pieces = list(map(_remembered(secret).__getitem__, pieces))
-    said: list[int | None] = []
-    tried = 0  # messages that may be a user's, since the last with text
-    for read in filter(None, read_pieces):
-        if read.result is not None:
-            call.tool_digest = read.result
-        if read.is_users:
-            if not said and (first := read_pieces.index(read)):
-                said += _greeting(secret, pieces[first - 1], read_pieces[first - 1])
-            said.append(read.digest)
-            tried = 0
-        elif read.may_be_users:
-            tried += 1
-        if read.is_system and call.system_digest is None:
-            call.system_digest = read.digest
-        elif read.precedes_system and (after := read_pieces.index(read) + 1) < len(pieces):
-            call.system_digest = _system_digest(secret, pieces[after])
-    if said:
-        call.prompt_digest = said[-1] if tried < _MESSAGES_TRIED else None
+def _note_digests(call: Call, secret: bytes, pieces: list[bytes], progress: Progress | None) -> None:
+    read = _NOTHING_READ
+    if progress and progress.holds_for(pieces):
+        notes = progress.notes
+        read = notes.digests = _read_on(notes.digests or read, secret, pieces, progress.count)
+    read = _read_on(read, secret, pieces, len(pieces))
+    call.tool_digest, call.system_digest = read.tool, read.system
+    if said := read.said:
+        call.prompt_digest = said[-1] if read.tried < _MESSAGES_TRIED else None
         if None not in said and grade.MISSING_MESSAGES not in call.replay_gaps:
-            call.history_digest = xxh32_intdigest(repr(said[:-1]).encode()) - 2**31
-    elif not tried:
+            call.history_digest = _history_digest(said[:-1])
+    elif not read.tried:
         request = jsontext.loads(b"".join(pieces))
         given = next(filter(None, (jsontext.dig(request, name) for name in _HISTORIES)), None)
         call.prompt_digest = _digest(secret, given) if isinstance(given, str) else None
 
 
+def _read_on(so_far: _Read, secret: bytes, pieces: list[bytes], end: int) -> _Read:
+    start, said, tried, tool, system = astuple(so_far if so_far.pieces <= end else _NOTHING_READ)
+    readings = _remembered(secret)
+    for position in range(start, end):
+        if (read := readings[pieces[position]]) is None:
+            continue
+        if read.result is not None:
+            tool = read.result
+        if read.is_users:
+            if position and not said:
+                said = _greeting(secret, before := pieces[position - 1], readings[before])
+            said, tried = (*said, read.digest), 0
+        elif read.may_be_users:
+            tried += 1
+        if read.is_system and system is None:
+            system = read.digest
+        elif read.precedes_system and position + 1 < len(pieces):
+            system = _system_digest(secret, pieces[position + 1])
+    return _Read(end, said, tried, tool, system)
+
+
+@lru_cache(maxsize=1024)
+def _history_digest(said: tuple[int, ...]) -> int:
+    return xxh32_intdigest(repr(list(said)).encode()) - 2**31
+
+
 def _read_piece(secret: bytes, piece: bytes) -> _Piece | None:
     if piece.startswith(_OF_ASSISTANT):
         return None
+    if piece.startswith(_USERS_TEXT) and (text := _plain_text(piece)):
+        return _Piece(may_be_users=True, is_users=True, digest=_digest(secret, text))
     read = _Piece()
     if result_id := _last_result_id(piece):
         read.result = _digest(secret, result_id)
@@ -133,13 +176,21 @@ def _read_piece(secret: bytes, piece: bytes) -> _Piece | None:
     return read
 
 
-def _greeting(secret: bytes, piece: bytes, read: _Piece | None) -> list[int | None]:
+def _plain_text(piece: bytes) -> str | None:
+    """That of a message which has nothing but the user's role and a string."""
+    try:
+        return _decode_plain(memoryview(piece)[1:]).content
+    except ValueError:
+        return None
+
+
+def _greeting(secret: bytes, piece: bytes, read: _Piece | None) -> tuple[int | None, ...]:
     """What the assistant says before the user does is the application's, and may name them."""
     if (read and read.is_system) or b'"assistant"' not in piece:
-        return []
+        return ()
     message = jsontext.as_object(parsed(piece.lstrip(b", \t\r\n")))
     text = _text(message) if message.get("role") == "assistant" else None
-    return [_digest(secret, text)] if text else []
+    return (_digest(secret, text),) if text else ()
 
 
 def _last_result_id(piece: bytes) -> str | None:
@@ -168,7 +219,7 @@ def _digest(secret: bytes, text: str) -> int | None:
     letters = jsontext.to_bytes(text).translate(None, _WHITESPACE)
     digest = _keyed(secret).copy()
     digest.update(xxh3_128_digest(letters))  # which is ten times as fast on a long text
-    return int.from_bytes(digest.digest(), signed=True)
+    return int(_as_signed(digest.digest())[0])
 
 
 @lru_cache(maxsize=1)

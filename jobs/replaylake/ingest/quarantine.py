@@ -15,6 +15,7 @@ from replaylake.formats.dump import Dump
 from replaylake.ingest import staging
 from replaylake.ingest.ingestion import ReadContext
 from replaylake.ingest.sources import SourceFile
+from replaylake.ingest.staged_payloads import read_payloads
 from replaylake.ingest.staging import Quarantined, Slot
 from replaylake.lake.tables.delta import FileSwap
 from replaylake.lake.tables.files import FILE_BYTES, DataFile
@@ -53,7 +54,7 @@ def _has_id(ids: Collection[int], rows: pa.Table) -> pa.Array:
 
 
 def _with_raw_bytes(edit: QuarantineEdit) -> Iterator[Quarantined]:
-    payloads = lru_cache(maxsize=1)(partial(staging.read_payloads, edit.context.store))
+    payloads = lru_cache(maxsize=1)(partial(read_payloads, edit.context.store))
     for row, slot in edit.staged:
         yield structs.replace(row, raw=slot and payloads(slot.segment).body(slot.entry, "raw"))
 

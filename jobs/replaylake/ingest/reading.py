@@ -216,7 +216,7 @@ def _stage(
         pseudonymise(finding, context.key)
         note_prompt(finding, context.key)
         finding.facts.source, finding.facts.reader_version = source, READER_VERSION
-        slot = stager.put(finding.bodies, finding.opening, request=finding.request)
+        slot = stager.put(finding.bodies, finding.opening, (), finding.request, finding.progress)
         return Staged(finding.facts, slot, user=unbound_tokens(context.key, finding.people.user))
     if not isinstance(finding, Rejection):
         return Staged(None)

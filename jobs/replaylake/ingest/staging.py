@@ -4,20 +4,18 @@ A segment is several files under `staging/`, so that the lease's holder can read
 their keys, and leave the payloads to workers.
 """
 
-from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Iterator
 from datetime import date, datetime
 from typing import Any, TypeVar
 
 import msgspec
-import zstandard
-from msgspec import Raw, Struct, field
+from msgspec import Raw, Struct
 
 from replaylake.ingest.ingestion import ReadContext
+from replaylake.ingest.staged_payloads import PayloadWriter
 from replaylake.lake.writer import staging_key
-from replaylake.model.payloads.thread import bodies_checksum
 from replaylake.model.records.facts import Call, Event
-from replaylake.model.records.record import Bodies
+from replaylake.model.records.record import Bodies, Progress
 from replaylake.runtime.storage import Store
 
 T = TypeVar("T")
@@ -26,8 +24,6 @@ SEGMENT_RECORDS = 50_000
 SEGMENT_BYTES = 96 << 20
 BATCH_RECORDS = 100_000
 BATCH_BYTES = 256 << 20
-_ZSTD_LEVEL = -20  # a segment is read once, so the time counts for more than the size
-_BYTES_PER_NUMBER = 32  # in the columns from which threads are built
 # These keep no bytes in the quarantine, so the file stays the only copy.
 FILE_FAULTS = (
     "corrupt_archive",
@@ -97,39 +93,6 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode_staged = msgspec.msgpack.Decoder(Staged).decode
 
 
-class Payloads(Struct):
-    """An entry is one record's bodies. Flat lists are quick to load, and to turn into columns."""
-
-    parts: list[bytes] = []
-    always_blobs: set[int] = set()
-    checksums: list[int] = []  # of each entry
-    entries: list[int] = []  # of each body
-    names: list[str] = []  # of each body
-    starts: list[int] = field(default_factory=lambda: [0])  # in `numbers`, and their end
-    numbers: list[int] = []  # of each body's parts
-
-    def bodies(self, entry: int) -> Bodies:
-        found = {}
-        for body in range(bisect_left(self.entries, entry), bisect_left(self.entries, entry + 1)):
-            numbers = self.numbers[self.starts[body] : self.starts[body + 1]]
-            found[self.names[body]] = [self.parts[number] for number in numbers]
-        return found
-
-    def body(self, entry: int, name: str) -> bytes:
-        return b"".join(self.bodies(entry)[name])
-
-
-class PartNumbers(dict[bytes, int]):
-    """Numbers each part when it is first looked up."""
-
-    size = 0
-
-    def __missing__(self, part: bytes) -> int:
-        self.size += len(part)
-        number = self[part] = len(self)
-        return number
-
-
 class Stager:
     """Collects records, and writes them out whenever they fill a segment."""
 
@@ -144,27 +107,16 @@ class Stager:
         opening: int | None = None,
         always_blobs: Iterable[bytes] = (),
         request: bytes | None = None,
+        progress: Progress | None = None,
     ) -> Slot | None:
-        """`request` is that body uncut, which spares joining it for the checksum."""
         if not bodies or self._context.dry_run:
             return None
-        number, payloads = self._parts.__getitem__, self._payloads
-        entry, numbers = len(payloads.checksums), payloads.numbers
-        for name, parts in bodies.items():
-            numbers += map(number, parts)
-            payloads.entries.append(entry)
-            payloads.names.append(name)
-            payloads.starts.append(len(numbers))
-        payloads.checksums.append(
-            bodies_checksum(bodies | {"request": [request]} if request else bodies)
-        )
-        if always_blobs:
-            payloads.always_blobs.update(map(number, always_blobs))
+        entry = self._payloads.add(bodies, always_blobs, request, progress)
         return Slot(self._key, entry, opening)
 
     def add(self, staged: Staged) -> None:
         self._staged.append(staged)
-        if len(self._staged) >= SEGMENT_RECORDS or self._weight() >= SEGMENT_BYTES:
+        if len(self._staged) >= SEGMENT_RECORDS or self._payloads.weight >= SEGMENT_BYTES:
             self._write(staged.input)
             self._begin()
 
@@ -175,22 +127,15 @@ class Stager:
     def _begin(self) -> None:
         self._key = staging_key(self._context.files.epoch)
         self._staged: list[Staged] = []
-        self._parts = PartNumbers()
-        self._payloads = Payloads()
-
-    def _weight(self) -> int:
-        return self._parts.size + _BYTES_PER_NUMBER * len(self._payloads.numbers)
+        self._payloads = PayloadWriter(self._key)
 
     def _write(self, last_input: int) -> None:
-        store = self._context.store
+        store, weight = self._context.store, self._payloads.weight
         if self._staged:
             save(store, f"{self._key}.facts", self._staged)
-        if self._payloads.checksums:
-            self._payloads.parts = list(self._parts)
-            save(store, f"{self._key}.payloads", self._payloads)
+        self._payloads.write(store)
         ready = self._make_ready(self._key, self._staged) if self._make_ready else 0
-        size = len(self._staged)
-        self.segments.append(Segment(self._key, size, self._weight(), last_input, ready))
+        self.segments.append(Segment(self._key, len(self._staged), weight, last_input, ready))
 
 
 def read_staged(store: Store, segments: Iterable[Segment]) -> list[Staged]:
@@ -201,10 +146,6 @@ def read_staged(store: Store, segments: Iterable[Segment]) -> list[Staged]:
 def read_some(store: Store, segment_key: str, positions: Collection[int]) -> dict[int, Staged]:
     items = load(store, f"{segment_key}.facts", list[Raw]) if positions else []
     return {position: _decode_staged(items[position]) for position in positions}
-
-
-def read_payloads(store: Store, segment_key: str) -> Payloads:
-    return load(store, f"{segment_key}.payloads", Payloads)
 
 
 def discard(store: Store, segments: Iterable[Segment]) -> None:
@@ -230,9 +171,8 @@ def in_batches(segments: Iterable[Segment]) -> Iterator[list[Segment]]:
 
 
 def save(store: Store, key: str, value: Any) -> None:
-    compressor = zstandard.ZstdCompressor(level=_ZSTD_LEVEL, write_checksum=True)
-    store.write(key, compressor.compress(_encode(value)))
+    store.write_temporary(key, [_encode(value)])
 
 
 def load(store: Store, key: str, kind: type[T]) -> T:
-    return msgspec.msgpack.decode(zstandard.decompress(store.read(key)), type=kind)
+    return msgspec.msgpack.decode(store.read_temporary(key), type=kind)

@@ -8,7 +8,8 @@ from replaylake.ingest.ingestion import Ingestion
 from replaylake.ingest.removal import tainted
 from replaylake.ingest.removal.ids import forget_ids
 from replaylake.ingest.removal.torn import TornLine
-from replaylake.ingest.staging import Quarantined, Slot, Staged, read_payloads
+from replaylake.ingest.staged_payloads import read_payloads
+from replaylake.ingest.staging import Quarantined, Slot, Staged
 from replaylake.ingest.tombstones import Tombstones
 from replaylake.ingest.traces import Traces
 from replaylake.lake.plan import Change

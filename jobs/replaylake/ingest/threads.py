@@ -11,19 +11,19 @@ import pyarrow.compute as pc
 
 from replaylake.ingest import staging
 from replaylake.ingest.ingestion import Ingestion, ReadContext
-from replaylake.ingest.staging import PartNumbers, Payloads, Segment, Slot, Staged, Stager
+from replaylake.ingest.staged_payloads import read_payloads
+from replaylake.ingest.staging import Segment, Slot, Staged, Stager
 from replaylake.ingest.thread_plan import placed_records, plan_threads
 from replaylake.lake.plan import Change
 from replaylake.lake.tables.delta import FileSwap
 from replaylake.lake.tables.files import FIRST_ZSTD_LEVEL, DataFile, FileWriter
 from replaylake.lake.writer import staging_key
-from replaylake.model.payloads import blobs, media
+from replaylake.model.payloads import blobs
 from replaylake.model.payloads.blobs import Blob, BlobReader, blob_name, write_blobs
 from replaylake.model.payloads.columns import ThreadColumns
+from replaylake.model.payloads.parts import Parts
 from replaylake.model.payloads.table import drop_entries, find_entries
-from replaylake.model.payloads.thread import (
-    RecordKey,
-)
+from replaylake.model.payloads.thread import RecordKey
 from replaylake.model.records.assembly import PayloadPartition
 from replaylake.model.records.facts import Facts
 from replaylake.runtime.batching import batched
@@ -98,60 +98,50 @@ def _write_threads(task: _WriteThreads, advance: Advance) -> tuple[list[DataFile
     return files, key
 
 
-def _staged_bodies(
-    store: Store, plan: pa.Table
-) -> tuple[pa.Table, pa.Table, list[bytes], set[bytes]]:
-    """What `ThreadColumns` takes, and what is always a blob. Holds one segment at a time."""
-    numbering, bodies, always = PartNumbers(), [], set[bytes]()
+def _staged_bodies(store: Store, plan: pa.Table) -> tuple[pa.Table, pa.Table, Parts, list[int]]:
+    """What `ThreadColumns` takes, and the numbers of the parts that are always blobs."""
+    keys = plan["segment"].unique()
+    segments = [read_payloads(store, key.as_py()) for key in keys]
+    parts, bodies, numbers, always = Parts([each.parts for each in segments]), [], [], []
     checksums = np.zeros(len(plan), np.int64)
-    for key in plan["segment"].unique():
-        payloads = staging.read_payloads(store, key.as_py())
+    for key, payloads, first in zip(keys, segments, parts.starts.tolist(), strict=False):
         records = pc.indices_nonzero(pc.equal(plan["segment"], key)).to_numpy()
         entries = plan["entry"].to_numpy()[records]
-        checksums[records] = np.array(payloads.checksums)[entries]
+        checksums[records] = payloads.checksums.take(entries)
         record_of_entry = np.full(len(payloads.checksums), -1)
         record_of_entry[entries] = records
         record_of_body = record_of_entry[payloads.entries]
-        numbers = pa.ListArray.from_arrays(payloads.starts, pa.array(payloads.numbers, pa.int32()))
-        staged = pa.table({"record": record_of_body, "name": payloads.names})
-        is_wanted = record_of_body >= 0
-        renumbered = _renumbered(numbers.filter(is_wanted), payloads, numbering)
-        bodies.append(staged.filter(is_wanted).append_column("numbers", renumbered))
-        always.update(payloads.parts[number] for number in payloads.always_blobs)
-        del payloads
-    in_order = pa.concat_tables(bodies).sort_by("record")
-    return plan.append_column("checksum", pa.array(checksums)), in_order, list(numbering), always
-
-
-def _renumbered(bodies: pa.ListArray, payloads: Payloads, numbering: PartNumbers) -> pa.ListArray:
-    """From a segment's numbers to those of all segments, with media cut out of their parts."""
-    used = pc.dictionary_encode(bodies.values)
-    pieces = []
-    for number in used.dictionary.to_pylist():
-        part = payloads.parts[number]
-        if len(part) > media.SMALLEST and number not in payloads.always_blobs:
-            pieces.append(list(map(numbering.__getitem__, media.split_media(part))))
-        else:
-            pieces.append([numbering[part]])
-    in_bodies = pa.array(pieces, pa.list_(pa.int32())).take(used.indices)
-    return pa.ListArray.from_arrays(in_bodies.offsets.take(bodies.offsets), in_bodies.values)
+        wanted = payloads.numbers.filter(is_wanted := record_of_body >= 0)
+        staged = pa.table({"record": record_of_body, "name": payloads.names}).filter(is_wanted)
+        bodies.append(staged.append_column("length", pc.list_value_length(wanted)))
+        numbers.append(wanted.values.to_numpy() + first)
+        always += [number + first for number in payloads.always_blobs]
+    hashes = pa.concat_arrays([each.hashes for each in segments])
+    firsts = parts.first_copies(np.concatenate([*numbers, np.array(always, np.int32)]), hashes)
+    of_bodies, of_always = np.split(firsts, [len(firsts) - len(always)])
+    table = pa.concat_tables(bodies)
+    starts = np.append(0, np.cumsum(table["length"]))
+    table = table.append_column("numbers", pa.ListArray.from_arrays(starts, of_bodies))
+    with_checksums = plan.append_column("checksum", pa.array(checksums))
+    return with_checksums, table.sort_by("record"), parts, of_always.tolist()
 
 
 def _choose_blobs(
-    columns: ThreadColumns, parts: list[bytes], always: set[bytes], stored: BlobReader
+    columns: ThreadColumns, parts: Parts, always: list[int], stored: BlobReader
 ) -> tuple[dict[int, bytes], list[Blob]]:
     """The blob's name for each use of a part that becomes one, and the blobs that are new."""
     tenants, subjects = (columns.threads[name].to_pylist() for name in ("tenant_id", "subject"))
-    may_be_blob = [len(part) >= blobs.SHARED_BYTES or part in always for part in parts]
+    must_be_blob = parts.sizes >= blobs.LARGE_BYTES
+    must_be_blob[always] = True
     users: dict[tuple[str, int], dict[int, str | int]] = defaultdict(dict)
-    for use, thread, number in columns.uses_of(may_be_blob):
+    for use, thread, number in columns.uses_of(must_be_blob | (parts.sizes >= blobs.SHARED_BYTES)):
         # Threads with no subject may each be somebody else's.
         users[tenants[thread], number][use] = subjects[thread] or thread
     names, new_blobs = dict[int, bytes](), []
     for (tenant, number), by_use in users.items():
         sha256 = blob_name(part := parts[number])
         is_known, is_shared = stored.has_whole((tenant, sha256)), len({*by_use.values()}) > 1
-        if is_known or is_shared or len(part) >= blobs.LARGE_BYTES or part in always:
+        if is_known or is_shared or must_be_blob[number]:
             names |= dict.fromkeys(by_use, sha256)
             new_blobs += [] if is_known else [Blob(tenant, sha256, len(part), part)]
     return names, new_blobs

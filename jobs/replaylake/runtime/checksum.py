@@ -1,11 +1,15 @@
 """64-bit checksums, signed so that they fit a Delta `long`. They are part of the lake format."""
 
+import struct
+
 from xxhash import xxh3_64_digest
+
+_first_long = struct.Struct(">q").unpack_from
 
 
 def as_long(digest: bytes) -> int:
-    return int.from_bytes(digest[:8], signed=True)
+    return _first_long(digest)[0]  # type: ignore[no-any-return]
 
 
 def checksum(data: bytes) -> int:
-    return as_long(xxh3_64_digest(data))
+    return _first_long(xxh3_64_digest(data))[0]  # type: ignore[no-any-return]

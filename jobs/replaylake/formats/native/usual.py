@@ -134,7 +134,7 @@ def _shape(rest: bytes, own_types: tuple[type, ...], otel: tuple[str, ...]) -> _
     members["schema"] = b'"llm_call/v1"'
     try:
         envelope = Envelope({k: Raw(text) for k, text in members.items() if text}, _ANY_TIME)
-        record, call, _ = describe_call(envelope, b"")
+        record, call, _ = describe_call(envelope, bytes(16))
     except (InvalidFieldError, jsontext.InvalidJsonError, RecursionError):
         return None
     names = tuple(_OWN[n] for n in positions)

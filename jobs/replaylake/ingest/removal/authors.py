@@ -9,7 +9,8 @@ from msgspec import structs
 
 from replaylake.ingest.ingestion import Ingestion, ReadContext
 from replaylake.ingest.removal.mentions import REMOVED
-from replaylake.ingest.staging import Segment, Slot, Staged, Stager, read_payloads
+from replaylake.ingest.staged_payloads import read_payloads
+from replaylake.ingest.staging import Segment, Slot, Staged, Stager
 from replaylake.ingest.traces import Traces
 from replaylake.lake.holds import read_holds
 from replaylake.model.records.facts import DEFAULT_TENANT, Call, Facts

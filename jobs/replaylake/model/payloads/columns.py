@@ -3,7 +3,7 @@
 Loading has hundreds of thousands of small threads, and objects for each would be most of its work.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -11,17 +11,17 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from replaylake.lake.tables.contract import contracts
+from replaylake.model.payloads.parts import Numbers, Parts
 from replaylake.model.payloads.table import ENTRY_BYTES
 from replaylake.runtime.batching import batched
 
-Numbers = NDArray[np.int64]
 _MAIN_BODIES = ("request", "response", "extra")
 
 
 class ThreadColumns:
     """A *use* is one distinct part of one thread. Uses are in the order of their threads."""
 
-    def __init__(self, entries: pa.Table, bodies: pa.Table, parts: Sequence[bytes]) -> None:
+    def __init__(self, entries: pa.Table, bodies: pa.Table, parts: Parts) -> None:
         """`entries` has a row for each record: its entry's and its thread's plain columns, and a
         `thread` that changes where the next thread begins.
 
@@ -35,16 +35,16 @@ class ThreadColumns:
 
         self._numbers = bodies["numbers"].combine_chunks()
         thread_of_body = (np.cumsum(is_first) - 1)[bodies["record"].to_numpy()]
-        width = len(parts) + 1
+        width = len(parts.sizes) + 1
         pairs = np.repeat(thread_of_body * width, np.diff(self._numbers.offsets))
         pairs += self._numbers.values.to_numpy()
         uses = pc.dictionary_encode(pa.array(pairs))  # in the order of first appearance
         self._use_of_number = uses.indices.to_numpy()
         self._thread_of_use, self._part_of_use = np.divmod(uses.dictionary.to_numpy(), width)
 
-    def uses_of(self, is_wanted: Sequence[bool]) -> Iterator[tuple[int, int, int]]:
+    def uses_of(self, is_wanted: NDArray[np.bool_]) -> Iterator[tuple[int, int, int]]:
         """Each use of the wanted parts, with its thread and its part."""
-        uses = np.flatnonzero(np.array(is_wanted, bool)[self._part_of_use])
+        uses = np.flatnonzero(is_wanted[self._part_of_use])
         found = uses, self._thread_of_use[uses], self._part_of_use[uses]
         return zip(*(each.tolist() for each in found), strict=True)
 
@@ -61,15 +61,14 @@ class ThreadColumns:
         rows = self.threads.append_column("records", records).append_column("blobs", blobs)
 
         inline = self._part_of_use[~is_blob]
-        text_before = np.append(0, np.cumsum(np.fromiter(map(len, self._parts), int)[inline]))
+        text_before = np.append(0, np.cumsum(self._parts.sizes[inline]))
         sizes = np.diff(text_before[part_starts] + ENTRY_BYTES * self._entry_starts).tolist()
         days = self.threads["day"].to_numpy()
         for of_day in np.split(np.arange(len(days)), np.flatnonzero(days[1:] != days[:-1]) + 1):
             for group in batched(of_day.tolist(), group_bytes, sizes.__getitem__):
                 # Only now, since a part is copied for each thread that has it.
                 starts = part_starts[group[0] : group[-1] + 2]
-                texts = list(map(self._parts.__getitem__, inline[starts[0] : starts[-1]].tolist()))
-                parts = _lists(starts - starts[0], pa.array(texts, pa.binary()))
+                parts = _lists(starts - starts[0], self._parts.take(inline[starts[0] : starts[-1]]))
                 some = rows.slice(group[0], len(group)).append_column("parts", parts)
                 yield some.select(schema.names).cast(schema)
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -61,7 +62,12 @@ _ALWAYS_SEARCHES = re.compile(r"-search-(preview|api)|^sonar|-online$")
 
 
 def always_searches(model: object) -> bool:
-    return isinstance(model, str) and bool(_ALWAYS_SEARCHES.search(model))
+    return isinstance(model, str) and _is_a_search_model(model)
+
+
+@lru_cache(maxsize=256)
+def _is_a_search_model(model: str) -> bool:
+    return bool(_ALWAYS_SEARCHES.search(model))
 
 
 def has_two_search_fees(model: str) -> bool:

@@ -20,12 +20,32 @@ class People(Struct, gc=False):
     trace_is_session: bool = False  # then the trace id is one of these
 
 
+class Notes(Struct, gc=False):
+    """What the steps of loading keep from one request of a conversation for the next."""
+
+    digests: Any = None
+    numbered: tuple[str, int, int] = ("", 0, 0)  # a segment, a place in its numbers, and how many
+
+
+class Progress(Struct, gc=False):
+    """Each later request with the same `notes` starts with the first `count` of these pieces."""
+
+    notes: Notes
+    pieces: list[bytes]
+    count: int
+
+    def holds_for(self, pieces: list[bytes]) -> bool:
+        """A reader may since have given the record another body."""
+        return pieces is self.pieces
+
+
 class Record(Struct, gc=False):
     facts: Facts
     people: People = field(default_factory=People)
     bodies: Bodies = field(default_factory=dict)
     opening: int | None = None  # a hash of the conversation's first messages
     request: bytes | None = None  # uncut, if the reader had it so
+    progress: Progress | None = None
     terms: dict[str, Any] | None = None  # the tier and region that the request asked for
 
 

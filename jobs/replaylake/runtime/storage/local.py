@@ -1,5 +1,7 @@
+import errno
 import fcntl
 import hashlib
+import mmap
 import os
 import re
 import secrets
@@ -10,10 +12,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from xxhash import xxh3_64, xxh3_64_digest
+
 from replaylake.runtime.storage.store import CHUNK_BYTES, Entry, Failure, Store
 
 _SET_ASIDE = re.compile(r"\.(?P<name>.+)\.(?P<identity>[0-9a-f]{8})\.del", re.DOTALL)
 _NAME_BYTES = 255
+_CHECKSUM_BYTES = 8
 
 
 class LocalStore(Store):
@@ -36,11 +41,23 @@ class LocalStore(Store):
         return _entry(key, self.root / key)
 
     def write(self, key: str, data: bytes) -> None:
-        with self._draft(key, data) as draft:
+        with self._draft(key, [data]) as draft:
             draft.replace(self.root / key)
 
+    def write_temporary(self, key: str, chunks: Iterable[bytes]) -> None:
+        """Neither compressed nor flushed: it is mostly gone before it leaves the page cache."""
+        with self._draft(key, _with_checksum(chunks), is_durable=False) as draft:
+            draft.replace(self.root / key)
+
+    def read_temporary(self, key: str) -> memoryview:
+        with (self.root / key).open("rb") as file:
+            mapped = memoryview(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ))
+        if xxh3_64_digest(data := mapped[:-_CHECKSUM_BYTES]) != mapped[-_CHECKSUM_BYTES:]:
+            raise OSError(errno.EIO, "The file is not as it was written", self.address(key))
+        return data
+
     def create(self, key: str, data: bytes) -> bool:
-        with self._draft(key, data) as draft:
+        with self._draft(key, [data]) as draft:
             try:
                 os.link(draft, self.root / key)
             except FileExistsError:
@@ -54,7 +71,7 @@ class LocalStore(Store):
     def swap(self, key: str, data: bytes, expected: str | None) -> str | None:
         if expected is None:
             return _content_version(data) if self.create(key, data) else None
-        with self._draft(key, data) as draft, _opened(draft.parent) as folder:
+        with self._draft(key, [data]) as draft, _opened(draft.parent) as folder:
             fcntl.flock(folder, fcntl.LOCK_EX)
             if not self.stat(key) or self.read_versioned(key)[1] != expected:
                 return None
@@ -127,7 +144,7 @@ class LocalStore(Store):
             raise refused
 
     @contextmanager
-    def _draft(self, key: str, data: bytes) -> Iterator[Path]:
+    def _draft(self, key: str, chunks: Iterable[bytes], is_durable: bool = True) -> Iterator[Path]:
         path = self.root / key
         if not path.parent.is_dir():
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -136,16 +153,26 @@ class LocalStore(Store):
         draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
         try:
             with draft.open("xb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
+                file.writelines(chunks)
+                if is_durable:
+                    file.flush()
+                    os.fsync(file.fileno())
             yield draft
-            _sync(path.parent)
+            if is_durable:
+                _sync(path.parent)
         except OSError as error:
             error.filename = error.filename or str(path)  # a full disk does not say which
             raise
         finally:
             draft.unlink(missing_ok=True)
+
+
+def _with_checksum(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    checksum = xxh3_64()
+    for chunk in chunks:
+        checksum.update(chunk)
+        yield chunk
+    yield checksum.digest()
 
 
 def _entry(key: str, file: "Path | os.DirEntry[str]") -> Entry | None:

@@ -5,11 +5,13 @@ from datetime import datetime
 from enum import Enum, auto
 from typing import Any, Literal
 
+import zstandard
 from msgspec import Struct
 
 from replaylake.errors import UsageError
 
 CHUNK_BYTES = 1 << 20
+_TEMPORARY_ZSTD_LEVEL = -20  # such a file is read once, so time counts for more than size
 
 
 class Failure(Enum):
@@ -68,6 +70,14 @@ class Store(ABC):
     @abstractmethod
     def write(self, key: str, data: bytes) -> None:
         """Write whole or not at all."""
+
+    def write_temporary(self, key: str, chunks: Iterable[bytes]) -> None:
+        """For `read_temporary` in the same run. A crash of the machine may damage it."""
+        stream = zstandard.ZstdCompressor(_TEMPORARY_ZSTD_LEVEL, write_checksum=True).compressobj()
+        self.write(key, b"".join([*map(stream.compress, chunks), stream.flush()]))
+
+    def read_temporary(self, key: str) -> memoryview:
+        return memoryview(zstandard.ZstdDecompressor().decompressobj().decompress(self.read(key)))
 
     def create(self, key: str, data: bytes) -> bool:
         """Write only if the key is absent, and say whether it was."""
