@@ -5,13 +5,20 @@ from datetime import UTC, datetime, timedelta
 from unittest import mock
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from replaylake.ingest import staging
 from replaylake.ingest.admission import Admission
+from replaylake.ingest.ready import rejoining
 from replaylake.lake.plan import take_snapshot
 from replaylake.lake.tables.index import FirstDumps
+from replaylake.model.records import runs
+from replaylake.model.records.facts import Call, Outcome
+from replaylake.model.records.tiers import NOT_SAMPLED
 from tests.support.crashes import IS_THOROUGH
 from tests.support.emitters import START, chat, litellm, otlp, span
+from tests.support.lakes import NOW
 from tests.support.records import answer, call, outcome
 
 USERS = ["zoe-1001", "Max@Example.org", "max@example.org", "ida-1003"]
@@ -84,7 +91,8 @@ def ready_records():
 @pytest.mark.parametrize("kinds", ["native", "spans", "native spans gateway"])
 def test_ready_traces_change_no_result(local_lake, ready_records, monkeypatch, kinds, seed):
     monkeypatch.setattr(staging, "SEGMENT_RECORDS", 25)
-    monkeypatch.setattr(staging, "BATCH_RECORDS", 50)
+    monkeypatch.setattr(staging, "BATCH_RECORDS", 75)
+    monkeypatch.setattr(rejoining, "SMALLEST_SHARE", 4)
     other = local_lake.copy("other")
 
     quick = live_through(local_lake, seed, kinds.split())
@@ -100,6 +108,19 @@ def test_ready_traces_change_no_result(local_lake, ready_records, monkeypatch, k
     assert local_lake.faults() == []
 
 
+def test_a_trace_in_several_segments_is_ready_too(local_lake, ready_records, monkeypatch):
+    monkeypatch.setattr(staging, "SEGMENT_RECORDS", 3)
+    monkeypatch.setattr(rejoining, "SMALLEST_SHARE", 1)
+    calls = [call(f"c{step}", trace_id=trace) for step in range(4) for trace in "ab"]
+
+    report = local_lake.load(*calls, calls[0])
+
+    assert ready_records == [4]  # the other trace has a duplicate to judge
+    assert (report.records.stored, report.records.duplicate) == (8, 1)
+    assert [run["steps"] for run in local_lake.rows("runs")] == [4, 4]
+    assert local_lake.faults() == local_lake.keys("staging") == []
+
+
 def test_an_erasure_holds_up_only_that_persons_traces(local_lake, ready_records):
     local_lake.erase("zoe-1001")
     ready_records.clear()
@@ -111,3 +132,26 @@ def test_an_erasure_holds_up_only_that_persons_traces(local_lake, ready_records)
     assert ready_records == [1]
     assert (report.records.stored, report.records.suppressed) == (1, 1)
     assert [row["trace_id"] for row in local_lake.calls()] == ["his"]
+
+
+@given(
+    st.builds(
+        Call,
+        ts=st.just(NOW),
+        tenant_id=st.just("acme"),
+        subject=...,
+        status=st.sampled_from(["ok", "error", "unknown"]),
+        finish_reason=st.sampled_from([None, "stop", "length", "tool_calls"]),
+        latency_ms=st.none() | st.floats(-10, 1e20),
+        input_tokens=...,
+        output_tokens=...,
+        template_id=st.sampled_from([None, "triage"]),
+        model_requested=st.sampled_from([None, "gpt-4o"]),
+        model_returned=st.sampled_from([None, "gpt-4o-2024-08-06"]),
+        retention=st.sampled_from([None, NOT_SAMPLED]),
+        validation_ok=...,
+        outcome=st.sampled_from([None, Outcome(state="edited"), Outcome(state="accepted")]),
+    )
+)
+def test_a_run_of_one_call_is_summarised_like_any_other(row):
+    assert runs.summarise_runs([row]) == [runs._summarise("acme", [row])]

@@ -96,7 +96,7 @@ def test_skipping_known_history_changes_nothing(messages, tools, turns_per_seed,
         assert history.parse("chat" if is_one_chat else f"chat {turn}", body)[:3] == (
             seed,
             split_request(body, jsontext.members(body)),
-            False,
+            History(bool).parse("never seen", body)[2],
         )
 
 

@@ -108,7 +108,9 @@ def _reply_digest(secret: bytes, response: list[bytes] | None) -> int | None:
     return _digest(secret, answer.text) if answer and answer.text.strip() else None
 
 
-def _note_digests(call: Call, secret: bytes, pieces: list[bytes], progress: Progress | None) -> None:
+def _note_digests(
+    call: Call, secret: bytes, pieces: list[bytes], progress: Progress | None
+) -> None:
     read = _NOTHING_READ
     if progress and progress.holds_for(pieces):
         notes = progress.notes

@@ -48,11 +48,10 @@ class Batch:
         With `are_derived`, the segments hold stored records, derived again from their payloads.
         """
         self._run = ingestion
-        self._segments = list(segments)
         self._inputs = inputs
         self._change = change or Change()
         self._ready = ReadyTraces(ingestion, segments, inputs)
-        staged = self._ready.others
+        self._segments, staged = self._ready.segments, self._ready.others
         records = [item.facts for item in staged if isinstance(item.facts, Facts)]
         self._diverted = set() if are_derived else self._divert(records)
         trace_ids = {record.trace_id for record in records}

@@ -12,7 +12,6 @@ from msgspec import structs
 from replaylake.errors import ReplaylakeError
 from replaylake.formats.credentials import scrub_record
 from replaylake.formats.dump import Dump
-from replaylake.ingest import staging
 from replaylake.ingest.ingestion import ReadContext
 from replaylake.ingest.sources import SourceFile
 from replaylake.ingest.staged_payloads import read_payloads

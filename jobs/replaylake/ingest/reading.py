@@ -213,11 +213,11 @@ def _stage(
     raw: bytes | None,
 ) -> Staged:
     if isinstance(finding, Record):
-        pseudonymise(finding, context.key)
+        user = pseudonymise(finding, context.key)
         note_prompt(finding, context.key)
         finding.facts.source, finding.facts.reader_version = source, READER_VERSION
         slot = stager.put(finding.bodies, finding.opening, (), finding.request, finding.progress)
-        return Staged(finding.facts, slot, user=unbound_tokens(context.key, finding.people.user))
+        return Staged(finding.facts, slot, user=user)
     if not isinstance(finding, Rejection):
         return Staged(None)
     raw = finding.raw or raw

@@ -1,10 +1,11 @@
 """Which ready traces stand as their worker made them. The others are admitted record by record."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, datetime, timedelta
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -13,6 +14,7 @@ from replaylake.ingest.identities import carry_over, users_of
 from replaylake.ingest.ingestion import Ingestion
 from replaylake.ingest.overflow import pieces
 from replaylake.ingest.reading import Input
+from replaylake.ingest.ready import rejoining
 from replaylake.ingest.ready.making import library_name, read_keys
 from replaylake.ingest.report import Fate
 from replaylake.ingest.rows import ReadyRows
@@ -23,9 +25,30 @@ from replaylake.lake.tables.scan import values_of
 from replaylake.model.costs.marks import days_near_residue
 from replaylake.model.records import likeness
 from replaylake.model.records.facts import NATIVE, Call, Facts
+from replaylake.runtime.storage import Store
 
 _MINUTES = [timedelta(minutes=shift) for shift in (-1, 0, 1)]
 assert _MINUTES[-1] >= likeness.START_WINDOW
+
+
+class _Made:
+    """The keys of what a worker made of one segment."""
+
+    def __init__(self, store: Store, segment: str) -> None:
+        keys = read_keys(store, segment)
+        self.records, self.deliveries = from_ipc(keys.records), from_ipc(keys.deliveries)
+        self.users = keys.users
+        self.without: list[str] = []
+
+    def having(self, trace_keys: Iterable[int]) -> pa.Table:
+        wanted = pa.array(trace_keys, pa.int64())
+        return self.records.filter(pc.is_in(self.records["trace_key"], wanted))
+
+    def take_back(self, taken: pa.Table) -> None:
+        if len(keys := taken["trace_key"]):
+            self.records = _without(self.records, "trace_key", keys)
+            self.deliveries = _without(self.deliveries, "key", keys)
+            self.without += pc.unique(taken["trace_id"]).to_pylist()
 
 
 class ReadyTraces:
@@ -35,31 +58,30 @@ class ReadyTraces:
         self, ingestion: Ingestion, segments: Sequence[Segment], inputs: Sequence[Input]
     ) -> None:
         self._run, self._inputs = ingestion, inputs
+        self._made: dict[str, _Made] = {}
+        self._unready: dict[str, dict[int, Staged]] = {}
+        self.segments = list(segments)
         self.records: pa.Table | None = None
         self.rows: list[ReadyRows] = []
         self.deliveries = index.rows(())
         self.emitter_days: set[date] = set()
-        store = ingestion.writer.store
-        keys = {segment.key: read_keys(store, segment.key) for segment in segments if segment.ready}
-        if not keys:
-            self.others = staging.read_staged(store, segments)
+        if not any(segment.ready for segment in segments):
+            self.others = staging.read_staged(ingestion.writer.store, segments)
             return
-        tables = {segment: from_ipc(each.records) for segment, each in keys.items()}
-        found = {s.key: _read_all_but(ingestion, s, tables.get(s.key)) for s in segments}
-        others = [item for items in found.values() for item in items.values()]
-        carry_over(ingestion, users_of(others).union(*(each.users for each in keys.values())))
+        self._read(segments)
+        users = (made.users for made in self._made.values())
+        carry_over(ingestion, users_of(self._others()).union(*users))
 
-        doubted = self._doubted(list(tables.values()), others)
-        for segment, table in tables.items():
-            is_doubted = pc.is_in(table["trace_key"], doubted)
-            taken, tables[segment] = table.filter(is_doubted), table.filter(pc.invert(is_doubted))
-            found[segment] |= staging.read_some(store, segment, taken["position"].to_pylist())
-            if size := len(tables[segment]):
-                self.rows.append(ReadyRows(segment, size, pc.unique(taken["trace_id"]).to_pylist()))
-        self.others = [item for items in found.values() for _, item in sorted(items.items())]
-        self.records = pa.concat_tables(tables.values())
-        deliveries = pa.concat_tables(from_ipc(each.deliveries) for each in keys.values())
-        deliveries = deliveries.filter(pc.invert(pc.is_in(deliveries["key"], doubted)))
+        doubted = self._doubted()
+        for segment, made in self._made.items():
+            made.take_back(taken := made.having(doubted))
+            positions = taken["position"].to_pylist()
+            self._unready[segment] |= staging.read_some(ingestion.writer.store, segment, positions)
+            if size := len(made.records):
+                self.rows.append(ReadyRows(segment, size, made.without))
+        self.others = self._others()
+        self.records = pa.concat_tables(made.records for made in self._made.values())
+        deliveries = pa.concat_tables(made.deliveries for made in self._made.values())
         dumps = pa.array([each.ingested.dump_id for each in inputs], pa.int64())
         position = deliveries.schema.get_field_index("dump")
         self.deliveries = deliveries.set_column(position, "dump", dumps.take(deliveries["dump"]))
@@ -78,15 +100,44 @@ class ReadyTraces:
                 for counted in pc.value_counts(records["input"].filter(has_it)).to_pylist():
                     yield counted["values"], fate, counted["counts"]
 
-    def _doubted(self, tables: list[pa.Table], others: list[Staged]) -> pa.Array:
+    def _read(self, segments: Iterable[Segment]) -> None:
+        store = self._run.writer.store
+        for segment in segments:
+            unready = np.ones(segment.records, bool)
+            if segment.ready:
+                made = self._made[segment.key] = _Made(store, segment.key)
+                unready[made.records["position"]] = False
+            positions = np.flatnonzero(unready).tolist()
+            self._unready[segment.key] = staging.read_some(store, segment.key, positions)
+
+    def _others(self) -> list[Staged]:
+        return [item for items in self._unready.values() for _, item in sorted(items.items())]
+
+    def _cut_traces(self) -> set[int]:
+        keys = [pc.unique(made.records["trace_key"]) for made in self._made.values()]
+        counts = pc.value_counts(pa.concat_arrays(keys))
+        return set(counts.field("values").filter(pc.greater(counts.field("counts"), 1)).to_pylist())
+
+    def _rejoin(self, trace_keys: set[int]) -> None:
+        cut = {segment: made.having(trace_keys) for segment, made in self._made.items()}
+        if sum(map(len, cut.values())) >= rejoining.SMALLEST_SHARE:
+            for segment, taken in cut.items():
+                self._made[segment].take_back(taken)
+            self._read(rejoined := rejoining.rejoin(self._run, cut))
+            self.segments += rejoined
+
+    def _unready_facts(self) -> list[Facts]:
+        return [item.facts for item in self._others() if isinstance(item.facts, Facts)]
+
+    def _doubted(self) -> set[int]:
         """The keys of the traces on which something outside their segment may bear."""
-        records, writer = pa.concat_tables(tables), self._run.writer
-        traces = [key for table in tables for key in pc.unique(table["trace_key"]).to_pylist()]
-        unready = [item.facts for item in others if isinstance(item.facts, Facts)]
-        doubted = {index.trace_key(record.trace_id) for record in unready}
-        if len(set(traces)) < len(traces):
-            doubted.update(key for key, count in Counter(traces).items() if count > 1)
-        doubted.update(key for key, _ in self._find(traces))
+        doubted = {index.trace_key(record.trace_id) for record in self._unready_facts()}
+        keys = pa.concat_tables(made.records for made in self._made.values())["trace_key"]
+        doubted.update(key for key, _ in self._find(pc.unique(keys).to_pylist()))
+        self._rejoin(self._cut_traces() - doubted)
+        doubted |= self._cut_traces()
+        records = pa.concat_tables(made.records for made in self._made.values())
+        writer = self._run.writer
         if pieces.has_full_traces(writer):
             full = pieces.full_among(writer, pc.unique(records["trace_id"]).to_pylist())
             doubted.update(map(index.trace_key, full))
@@ -100,8 +151,7 @@ class ReadyTraces:
             suspects |= self._run.tombstones.suspects(records)
         for column, values in suspects.items():
             doubted.update(_traces_with(records, column, values))
-        doubted.update(self._maybe_logged_twice(records, unready))
-        return pa.array(doubted, pa.int64())
+        return doubted.union(self._maybe_logged_twice(records, self._unready_facts()))
 
     def _suspect_inputs(self) -> set[int]:
         """A dump that was read before may have been unloaded, and a damaged one lowers grades."""
@@ -148,15 +198,8 @@ class ReadyTraces:
         return index.find(self._run.writer.store, self._run.writer.tables, keys)
 
 
-def _read_all_but(
-    ingestion: Ingestion, segment: Segment, ready: pa.Table | None
-) -> dict[int, Staged]:
-    if segment.ready == segment.records:
-        return {}
-    positions = set(range(segment.records)).difference(
-        () if ready is None else ready["position"].to_pylist()
-    )
-    return staging.read_some(ingestion.writer.store, segment.key, positions)
+def _without(rows: pa.Table, column: str, values: pa.ChunkedArray) -> pa.Table:
+    return rows.filter(pc.invert(pc.is_in(rows[column], values)))
 
 
 def _traces_with(records: pa.Table, column: str, values: set[Any]) -> list[int]:

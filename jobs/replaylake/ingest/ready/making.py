@@ -14,7 +14,7 @@ from replaylake.ingest.staging import Staged
 from replaylake.ingest.thread_plan import placed_records
 from replaylake.lake.key import Key
 from replaylake.lake.tables import index
-from replaylake.lake.tables.rows import from_ipc, to_arrow, to_ipc
+from replaylake.lake.tables.rows import pack, to_ipc, unpack
 from replaylake.model.records import runs
 from replaylake.model.records.assembly import Assembly, Placement, assemble
 from replaylake.model.records.conversations import is_follow_up
@@ -57,7 +57,7 @@ def make_ready(context: ReadContext, after: date, segment: str, staged: Sequence
         "evidence": [evidence_for(each) for each in placements if not each.is_row],
         "runs": run_rows,
     }
-    encoded = {name: to_ipc(to_arrow(name, of)) for name, of in tables.items() if of}
+    encoded = {name: pack(name, of) for name, of in tables.items() if of}
     staging.save(context.store, f"{segment}.rows", encoded)
     keys = _keys([staged[n] for n in positions], positions, placements)
     staging.save(context.store, f"{segment}.keys", keys)
@@ -70,7 +70,7 @@ def read_keys(store: Store, segment: str) -> Keys:
 
 def read_rows(store: Store, segment: str) -> dict[str, pa.Table]:
     encoded = staging.load(store, f"{segment}.rows", dict[str, bytes])
-    return {table: from_ipc(data) for table, data in encoded.items()}
+    return {table: unpack(table, data) for table, data in encoded.items()}
 
 
 def library_name(call: Call) -> str:

@@ -18,15 +18,18 @@ from replaylake.model.records.facts import (
 from replaylake.model.records.record import Record
 
 
-def pseudonymise(record: Record, key: Key) -> None:
-    """With no tenant yet, tokens stay unbound until the trace supplies one."""
+def pseudonymise(record: Record, key: Key) -> tuple[str, ...]:
+    """With no tenant yet, tokens stay unbound until the trace supplies one.
+
+    Gives the user's `unbound_tokens`.
+    """
     facts, people = record.facts, record.people
+    unbound: tuple[str, ...] = ()
     if people.user is not None:
-        facts.subject = _user_token(key.secret, facts.tenant_id, people.user)
-        facts.subject_is_email = has_address(people.user)
+        subject, facts.subject_is_email, unbound = _user(key.secret, facts.tenant_id, people.user)
+        facts.subject = subject
         if _may_change_tenant(facts):
-            unbound = _user_token(key.secret, None, people.user)
-            facts.portable_subject = _masked(key.secret, facts.subject, unbound)
+            facts.portable_subject = _masked(key.secret, subject, unbound[0])
     if people.session is not None:
         facts.session = _token(key.secret, facts.tenant_id, people.session)
     if isinstance(facts, Call) and facts.tags:
@@ -35,11 +38,12 @@ def pseudonymise(record: Record, key: Key) -> None:
     if people.trace_is_session:
         facts.trace_id = _token(key.secret, None, facts.trace_id)
     if people.actor is not None:
-        actor = _user_token(key.secret, facts.tenant_id, people.actor)
+        actor = _user(key.secret, facts.tenant_id, people.actor)[0]
         if isinstance(facts, Event):
             facts.actor = actor
         elif isinstance(facts, Call) and facts.outcome:
             facts.outcome.by = actor
+    return unbound
 
 
 def author_of(record: Facts) -> str | None:
@@ -90,18 +94,16 @@ def _is_an_id(tag: str, ids: tuple[str | None, ...]) -> bool:
 
 def unbound_tokens(key: Key, user: str | None) -> tuple[str, ...]:
     """The user's token before it has a tenant and, if that differs, the one of format 1."""
-    return () if user is None else _unbound_tokens(key.secret, user)
+    return () if user is None else _user(key.secret, None, user)[2]
 
 
 @lru_cache(maxsize=65_536)
-def _unbound_tokens(secret: bytes, user: str) -> tuple[str, ...]:
-    return tuple(map(Key(secret).unbound, dict.fromkeys((canonical_id(user), user))))
-
-
-@lru_cache(maxsize=65_536)
-def _user_token(secret: bytes, tenant: str | None, user: str) -> str:
-    unbound = _unbound_tokens(secret, user)[0]
-    return unbound if tenant is None else Key(secret).bind(tenant, unbound)
+def _user(secret: bytes, tenant: str | None, user: str) -> tuple[str, bool, tuple[str, ...]]:
+    """Their token, whether their id is an address, and their `unbound_tokens`."""
+    key = Key(secret)
+    unbound = tuple(map(key.unbound, dict.fromkeys((canonical_id(user), user))))
+    token = unbound[0] if tenant is None else key.bind(tenant, unbound[0])
+    return token, has_address(user), unbound
 
 
 @lru_cache(maxsize=65_536)

@@ -50,8 +50,9 @@ class RunRow(Struct, kw_only=True, gc=False):
 
 def summarise_runs(rows: Sequence[Facts]) -> list[RunRow]:
     """Rows that share a trace id make one run for each tenant among them."""
-    if len(rows) == 1 and (tenant := rows[0].tenant_id):
-        return [_summarise(tenant, rows)] if is_step(rows[0]) else []
+    if len(rows) == 1 and isinstance(call := rows[0], Call) and (tenant := call.tenant_id):
+        has_more = call.outcome or call.retrieval or any(flags_of(call))
+        return [_summarise(tenant, rows) if has_more else _of_one_call(tenant, call)]
     by_tenant: dict[str, list[Facts]] = {}
     for row in rows:
         if row.tenant_id and is_step(row):
@@ -107,6 +108,26 @@ def _summarise(tenant: str, rows: Sequence[Facts]) -> RunRow:
     if flags:
         run.flags, run.flagged_too_late = tuple(sorted(flags)), run.retention == NOT_SAMPLED
     return run
+
+
+def _of_one_call(tenant: str, call: Call) -> RunRow:
+    """As `_summarise`, in a third of the time. Much traffic has no other runs."""
+    return RunRow(
+        ts=call.ts,
+        tenant_id=tenant,
+        subject=call.subject,
+        trace_id=call.trace_id,
+        steps=1,
+        failed_steps=int(call.status == "error"),
+        duration_ms=_duration((call,)) if call.latency_ms else 0,
+        template_id=call.template_id,
+        input_tokens=call.input_tokens,
+        output_tokens=call.output_tokens,
+        terminal_state=_terminal_state(call),
+        flags=(),
+        model=call.model_returned or call.model_requested,
+        retention=call.retention or None,
+    )
 
 
 def _add_calls(run: RunRow, calls: Sequence[Call]) -> None:
