@@ -239,9 +239,11 @@ class OpenLake:
         retries: int = 5,
         timeout: float = 600,
         resend_unanswered: bool = False,
+        assume_no_history: bool = False,
     ) -> ReplayPlan:
         """Plan a replay. Look at the plan, then call its `run`."""
-        changes, scope = dict(overrides or {}), Scope(_condition(where), sample, seed, dataset)
+        changes = dict(overrides or {})
+        scope = Scope(_condition(where), sample, seed, dataset, assume_no_history)
         prompt = PromptChange(system, tools, transform)
         target = Target(
             model, base_url, provider, api, api_key_env, changes, tool_results, name, prompt

@@ -1,7 +1,6 @@
 """Follow-ups, whose history the provider kept."""
 
 import json
-import re
 from datetime import timedelta
 
 import pytest
@@ -264,13 +263,24 @@ def test_a_day_that_expires_has_no_later_day_judged_again(local_lake, monkeypatc
     assert "likely_follow_up" in child["replay_gaps"]
 
 
-def test_a_replay_says_how_many_calls_may_lack_their_history(local_lake):
-    local_lake.load(vercel(2, "Who am I?", 23), turn(1))
+def test_a_replay_sends_a_call_that_may_be_a_follow_up_only_when_told_to(local_lake):
+    def brief(number, question, tokens):
+        given = {"operationId": "ai.generateText.doGenerate", "model.provider": "openai.responses"}
+        given |= {"model.id": "small", "response.text": "Bob", "usage.inputTokens": tokens}
+        given |= {"prompt.messages": json.dumps([{"role": "user", "content": question}])}
+        attributes = {f"ai.{name}": value for name, value in given.items() if value}
+        attributes["gen_ai.response.id"] = f"resp_{number:032}"
+        return otlp(span(number, attributes, traceId=f"{number:032x}"))
+
+    # No parent is in the lake. Only the first has too few tokens to have had one.
+    calls = brief(3, "Is it raining?", 11), brief(4, "And then?", None), vercel(2, "Who am I?", 23)
+    local_lake.load(*calls)
+    assert unchanged_by_reprocess(local_lake)
     with model_server() as server:
         options = ["--model", "next", "--base-url", server.url, "--reason", "a test", "--yes"]
         shown = " ".join(local_lake.cli("replay", *options).output.split())
-        assert shown.count("1 may lack earlier turns") == 2  # in the plan and in the report
-        where = re.search('--where "(.+?)"', shown)[1]
-        shown = local_lake.cli("replay", *options, "--where", where, "--name", "sure").output
-        assert "may lack" not in shown
+        assert "2 left out: they may be follow-ups" in shown
+        assert ["raining" in str(seen) for seen in server.seen] == [True]
+        shown = local_lake.cli("replay", *options, "--assume-no-history").output
+        assert shown.count("2 are assumed to have no earlier turns") == 2  # plan and report
         assert len(server.seen) == 3

@@ -33,6 +33,9 @@ def replay(
     dataset: Annotated[str | None, _option("NAME", "Only the calls of this dataset.")] = None,
     sample: Annotated[int | None, _option("N", "Take N of the calls at random.")] = None,
     seed: Annotated[int, _option("N", "Which random sample.")] = 0,
+    assume_no_history: Annotated[
+        bool, typer.Option("--assume-no-history", help="Also send calls with may_lack_history.")
+    ] = False,
     overrides: Annotated[
         list[str] | None, _option("NAME=JSON", "Change a parameter; null removes it.", "--set")
     ] = None,
@@ -121,7 +124,7 @@ def replay(
         fail_if=tuple(fail_if or ()),
         examples=examples,
     )
-    scope = Scope(where, sample, seed, dataset)
+    scope = Scope(where, sample, seed, dataset, assume_no_history)
     limits = Limits(concurrency, retries, timeout, _amount(max_cost), resend_unanswered)
     places = [judge.target.destination] if judge else []
 

@@ -15,6 +15,8 @@ from replaylake.wire.jsontext import dig
 _JSON_TEXT = b'"content":"{'
 _UNSEEN_TOKENS = 300  # room for a response schema, which most emitters lose
 _FRAME_TOKENS = 8  # around the messages
+_AROUND_A_MESSAGE = 3  # the fewest tokens, and as many again start the answer
+_SHORTEST_EXCHANGE = 10
 _BYTES_PER_TOKEN = 3  # text with this many has no need of a count
 # Ordinary text has fewer tokens than it has of the first, and more than it has of the second.
 _TOKEN = re.compile(rb"[A-Z]?[a-z]{1,4}|\d\d?|[^ ]| {2,}")
@@ -44,6 +46,18 @@ def measure(call: Call, found: dict[str, Section], gaps: set[str]) -> set[str]:
     # What the provider's own tools find counts as input too.
     tools = jsontext.loads(found["tools"].pieces[0]) if "tools" in found else []
     return {grade.SERVER_HISTORY} if all(dig(t, "type") == "function" for t in tools) else set()
+
+
+def is_ruled_out(call: Call, found: dict[str, Section]) -> bool:
+    """Whether the count leaves no room for even the shortest question and answer."""
+    if call.instruction_words is None or not call.question_words or not call.input_tokens:
+        return False
+    said = (
+        piece for name in ("system", "messages") if name in found for piece in found[name].pieces
+    )
+    words = _count(_WORD, b"".join(said))
+    messages = len(found["messages"].pieces) - 2 + ("system" in found)
+    return 0 <= call.input_tokens - words < _AROUND_A_MESSAGE * (messages + 1) + _SHORTEST_EXCHANGE
 
 
 def _exceeds(tokens: int, text: bytes, found: dict[str, Section]) -> bool:

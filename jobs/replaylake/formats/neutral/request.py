@@ -76,6 +76,8 @@ def take_content(record: Record, call: Call, content: Content) -> None:
         gaps.add(grade.HELD_BY_PROVIDER)  # even if the tool was not logged
     if grade.MAYBE_HISTORY in gaps and "messages" in found:
         gaps |= hidden_history.measure(call, found, gaps)
+        if hidden_history.is_ruled_out(call, found):
+            gaps.discard(grade.MAYBE_HISTORY)
     call.api, call.replay_gaps = NEUTRAL_API if content.is_chat else NEUTRAL_OTHER_API, ()
     grade.regrade(call, add=gaps)
     _add_notes(call, *sorted(gaps - given), *[ALL_TOOLS_NOTE] * content.lists_all_tools)

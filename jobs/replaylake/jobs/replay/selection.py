@@ -47,6 +47,7 @@ class Scope(Struct, frozen=True):
     sample: int | None = None
     seed: int = 0
     dataset: str | None = None
+    assume_no_history: bool = False  # the application never sends `previous_response_id`
 
 
 class Chosen(Struct, gc=False):
@@ -126,6 +127,9 @@ def select(lake: Lake, gate: Gate, scope: Scope) -> Selection:
     limit, reason = datasets.sampling(scope.sample, scope.seed), _REASON
     if scope.dataset is None and gate.has_target:  # they would bias a sample of the traffic
         reason = f"coalesce({reason}, CASE WHEN sample_weight = 0 THEN 'kept_for_a_dataset' END)"
+    if gate.has_target and not scope.assume_no_history:
+        is_unsure = f"list_contains(replay_gaps, '{MAYBE_HISTORY}')"
+        reason = f"coalesce({reason}, CASE WHEN {is_unsure} THEN '{MAYBE_HISTORY}' END)"
     with sql.sandbox(lake.store, take_snapshot(lake.store, sql.queryable_tables())) as database:
         datasets.choose_with_windows(database, gate.now, scope.where, scope.dataset, _COLUMNS)
         owners = database.sql(f"SELECT DISTINCT {', '.join(_OWNER)} FROM chosen").to_arrow_table()

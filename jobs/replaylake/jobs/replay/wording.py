@@ -19,6 +19,8 @@ _LEFT_OUT = {
     "erasure_requested": "an erasure request is open",
     "original_failed": "the original call failed, so there is nothing to compare",
     "kept_for_a_dataset": "only a dataset keeps them, so give --dataset",
+    "may_lack_history": "they may be follow-ups, since their emitter drops previous_response_id. "
+    "If your application never sends that, give --assume-no-history",
     "not_a_conversation": "not a conversation, such as embeddings",
 }
 _STOPPED = {
@@ -28,10 +30,7 @@ _STOPPED = {
     "refused": "the target refused its first calls, all for the same cause",
     "another_process": "another process is running the same replay",
 }
-_MAY_LACK_HISTORY = (
-    "may lack earlier turns, because their emitter does not log previous_response_id. "
-    "To leave them out: --where \"NOT list_contains(replay_gaps, 'may_lack_history')\""
-)
+_MAY_LACK_HISTORY = "are assumed to have no earlier turns, which their emitter would not show"
 _FLAWS = ("refused", "cut_off", "empty")
 KEY = (
     "* The interval excludes zero. Intervals take the run as the unit, and an archived run counts "
