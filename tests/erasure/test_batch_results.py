@@ -71,8 +71,12 @@ def test_a_result_that_may_be_theirs_is_not_given_to_another(local_lake):
 
     assert (owners(lake), lake.faults()) == ({"whose": False}, [])
     lake.now += timedelta(days=7)
-    run_at_night(lake, "A week later", "his")
-    assert owners(lake) == {"whose": False, "his": True}
+    run_at_night(lake, "A week later", "may-be-hers-too")
+    assert owners(lake) == {"whose": False, "may-be-hers-too": False}
+    lake.land(request("bob", "Numbered"), name="night-9_input.jsonl")
+    lake.land(result("his"), name="night-9_output.jsonl")
+    lake.compact()
+    assert owners(lake)["his"]
     assert [left.place for left in lake.erase("bob").exceptions] == ["results of batches"]
 
 

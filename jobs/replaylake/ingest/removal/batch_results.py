@@ -147,16 +147,11 @@ class BatchResults:
     def _rules_out_erased(self, request: Call, result: Call) -> bool:
         """Whether a result is this request's, although an erased one fits it too."""
         last_rival = self._tombstones.until(("batch under way", result.batch_key))
-        if last_rival and request.ts > last_rival and self._is_of_later_batch(result, last_rival):
+        has_vendors_time = result.ts != result.updated_at  # a file's time shows only a download
+        if last_rival and has_vendors_time and min(request.ts, result.ts) > last_rival:
             return True
         is_named_alike = request.batch_file == result.batch_file
         return is_named_alike and not self._has("file", result, result.batch_file)
-
-    def _is_of_later_batch(self, result: Call, last_rival: datetime) -> bool:
-        """Only the vendor's time shows it. Without one, the first result to come is in doubt."""
-        if result.ts != result.updated_at:  # which is its file's time
-            return result.ts > last_rival
-        return all(self._has("doubt", result, *parts) for parts in self._open_names(result))
 
     def _is_awaited(self, result: Call) -> bool:
         is_open = not result.subject and bool(list(self._open_names(result)))
