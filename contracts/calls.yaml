@@ -509,6 +509,12 @@ schema:
         logicalType: string
         classification: confidential
         description: Hashes of the words, the numbers and the vendor's ids in that file's name, which tell one folder's batches apart.
+      - name: batch_lines
+        tags: [verbatim]
+        logicalType: array
+        classification: confidential
+        description: Summaries of that file and of its error file, as JSON. Each has the number of lines, short hashes of their ids, and the sizes of a sample.
+        items: {logicalType: string}
       - name: updated_at
         logicalType: timestamp
         classification: internal

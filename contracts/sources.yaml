@@ -124,6 +124,10 @@ schema:
         logicalType: boolean
         classification: internal
         description: True if an erasure found what it sought in the source's path. The dashboard then masks that path.
+      - name: names_owners
+        logicalType: boolean
+        classification: internal
+        description: True if a span that counts as `ignored` names a tenant, user or session for the calls of its trace.
       - name: records
         logicalType: object
         required: true

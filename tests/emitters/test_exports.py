@@ -307,7 +307,7 @@ def test_a_result_that_counted_fewer_tokens_than_a_request_has_words_is_not_its(
     long["params"]["system"] = [{"type": "text", "text": "Sort this ticket by its urgency."}]
     cached = result("bo")
     cached["result"]["message"]["usage"]["cache_read_input_tokens"] = 9
-    odd = {"custom_id": "r1", "params": {"messages": [{"role": "user", "content": [{"text": 1}]}]}}
+    odd = {"custom_id": "q", "params": {"messages": [{"role": "user", "content": [{"text": 1}]}]}}
     for folder, answer in (("mixed", result("ann")), ("whole", cached)):
         land_at(local_lake, f"{folder}/input.jsonl", 0, long, odd)
         land_at(local_lake, f"{folder}/output.jsonl", 0, answer)

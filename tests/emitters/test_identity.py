@@ -97,3 +97,13 @@ def test_a_dry_run_shows_tenants_grades_and_calls_with_no_user(local_lake):
     shown = [line.split() for line in local_lake.cli("compact", "--dry-run").stdout.splitlines()]
     assert ["landing", "litellm", "acme", "2", "0", "1", "1", "1"] in shown
     assert local_lake.calls() == []
+
+
+@pytest.mark.parametrize("has_call", [False, True])
+def test_a_path_with_only_a_span_that_names_a_user_was_read(local_lake, tmp_path, has_call):
+    if has_call:
+        local_lake.load(otlp(span(2, chat(), parent=1)))
+    for name, attributes in (("root", {"user.id": "ann"}), ("nobody", {"http.route": "/"})):
+        (tmp_path / f"{name}.json").write_text(json.dumps(otlp(span(1, attributes))))
+    names = "root", "root", "nobody"  # the second time it is unchanged
+    assert [local_lake.cli("compact", tmp_path / f"{n}.json").exit_code for n in names] == [0, 0, 1]

@@ -74,6 +74,7 @@ class Settings(Struct, frozen=True):
     file: str = ""
     modified: datetime | None = None
     mapping: SourcePolicy | None = None
+    stream: Callable[[], Iterable[bytes]] | None = None  # gives it again, from its start
 
     def for_file(self, file: str, modified: datetime | None = None) -> "Settings":
         """`file` is its address, or its name in the manifest."""

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from msgspec import structs
 
 from replaylake.ingest import unloaded
+from replaylake.ingest.batch_files import BatchFiles
 from replaylake.ingest.identities import carry_over, users_of
 from replaylake.ingest.ingestion import Ingestion
 from replaylake.ingest.manifest import latest_ingested
@@ -44,15 +45,19 @@ class Admission:
         self._torn_and_erased = torn_and_erased(self._run, staged)
         self._unloaded.load(staged, [source.ingested for source in self._inputs])
         self.renewals.find_moved(staged)
+        batch_files = BatchFiles(self._run.writer, self._traces, staged)
         if any(source.result.doubtful for source in self._inputs):
             staged = sorted(staged, key=self._mark_if_doubtful)  # a sound copy goes first
         for item in staged:
             fate = self._fate(item)
+            if not (item.retried or item.is_aside) and _only_names_someone(item.facts):
+                self._inputs[item.input].ingested.names_owners = True
             if not item.is_aside:
                 self.fates.append((item, fate))
             if item.retried:
                 self._retried.setdefault(item.retried[0].id, False)
         self.renewals.mark_unfilled()
+        batch_files.complete()
         tally = Counter((None if item.retried else item.input, fate) for item, fate in self.fates)
         for (number, fate), amount in tally.items():
             self._tally(number, fate, amount)
@@ -62,6 +67,8 @@ class Admission:
     def count_ready(self, fates: Iterable[tuple[int, Fate, int]]) -> None:
         for number, fate, amount in fates:
             self._tally(number, fate, amount)
+            if fate == "ignored":  # of ready records, only those that name an owner are
+                self._inputs[number].ingested.names_owners = True
 
     def first_dumps(self) -> dict[RecordKey, int | None]:
         """The dump of each record that this batch stores."""
@@ -217,6 +224,10 @@ class Admission:
             grade.regrade(item.facts, add=[grade.DAMAGED_ARCHIVE])
             return True
         return False
+
+
+def _only_names_someone(record: object) -> bool:
+    return isinstance(record, Event) and record.kind == CONTEXT and names_someone(record)
 
 
 def _has_gap(record: Facts, gap: str) -> bool:

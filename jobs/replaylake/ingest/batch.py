@@ -166,6 +166,7 @@ class Batch:
         if traces.erased:
             self._admission.suppress(traces.erased)
         ingestion.report.rows_updated += traces.rows_updated
+        ingestion.note_pairs(traces.is_paired)
         if ingestion.context.dry_run:
             ingestion.preview.note(*traces.changed_calls())
         else:

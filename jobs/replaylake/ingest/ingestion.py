@@ -46,3 +46,10 @@ class Ingestion:
     tombstones: "Tombstones"
     rereading: "Rereading | None" = None  # then today's reading replaces a stored record
     preview: Preview = field(default_factory=Preview)
+    _unpaired: set[str] = field(default_factory=set)
+
+    def note_pairs(self, is_paired: dict[str, bool]) -> None:
+        """Of batches' results, by trace. A later file of this run may bring a request."""
+        self._unpaired.difference_update(is_paired)
+        self._unpaired.update(trace for trace, has_request in is_paired.items() if not has_request)
+        self.report.unpaired_batch_results = len(self._unpaired)

@@ -122,7 +122,7 @@ def _new_files(
         ]
         ingestion.report.files.unchanged += len(page) - len(new)
         unchanged = known.keys() - {file.label for file in new}
-        ingestion.report.files.understood += sum(known[n].records.has_understood for n in unchanged)
+        ingestion.report.files.understood += sum(known[n].is_understood for n in unchanged)
         yield new
 
 
@@ -183,7 +183,7 @@ def load_dumps(ingestion: Ingestion, files: list[SourceFile]) -> None:
         for segments in staging.in_batches(staged):
             finished, done = inputs[done : segments[-1].last_input], segments[-1].last_input
             Batch(ingestion, segments, inputs).commit([f for f in finished if not f.result.error])
-        ingestion.report.files.understood += sum(f.ingested.records.has_understood for f in inputs)
+        ingestion.report.files.understood += sum(f.ingested.is_understood for f in inputs)
 
 
 def read_wave(

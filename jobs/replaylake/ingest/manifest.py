@@ -40,7 +40,14 @@ class IngestedFile(Struct, kw_only=True):
     late: bool = False
     tainted: bool = False
     source_names_person: bool | None = None
+    names_owners: bool | None = None
     records: RecordCounts = field(default_factory=RecordCounts)
+
+    @property
+    def is_understood(self) -> bool:
+        """Whether it has a record that the lake has a use for."""
+        counts = self.records
+        return bool(self.names_owners) or counts.read > counts.quarantined + counts.ignored
 
     @property
     def is_of_format_1(self) -> bool:

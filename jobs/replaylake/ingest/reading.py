@@ -132,7 +132,7 @@ class _DumpReader:
         self.result.outdated = {row.id for row in rows if row.raw is None}
         hashed = self._hashed(chunks, lambda size: advance(size // stripe.count))
         settings = self.context.settings.for_file(self.file.label, self.file.entry.modified)
-        dump = Dump(hashed, settings, stripe)
+        dump = Dump(hashed, structs.replace(settings, stream=partial(_again, self.file)), stripe)
         try:
             # One kind of work for a while suits the processor's caches: it is a fifth faster.
             for block in batched(dump, _BLOCK_BYTES, _weight):
@@ -182,6 +182,13 @@ class _DumpReader:
             raise _SourceError(error) from None
         advance(unreported)
         self.result.content_id = content.hexdigest()
+
+
+def _again(file: SourceFile) -> Iterator[bytes]:
+    try:
+        yield from file.store.stream(file.entry.key)
+    except OSError as error:
+        raise _SourceError(error) from None
 
 
 def _weight(found: Found) -> int:

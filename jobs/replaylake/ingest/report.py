@@ -16,10 +16,6 @@ class RecordCounts(Struct):
     suppressed: int = 0
     ignored: int = 0
 
-    @property
-    def has_understood(self) -> bool:
-        return self.read > self.quarantined + self.ignored
-
     def count(self, fate: Fate, amount: int = 1) -> None:
         self.read += amount
         setattr(self, fate, getattr(self, fate) + amount)
@@ -83,6 +79,7 @@ class CompactReport(Struct):
     files: FileCounts = field(default_factory=FileCounts)
     late: LateCounts = field(default_factory=LateCounts)
     rows_updated: int = 0  # stored rows that later evidence changed
+    unpaired_batch_results: int = 0
     calls: list[CallCounts] = field(default_factory=list)  # new or changed; only in a dry run
     fields: list[ResolvedField] = field(default_factory=list)  # only in a dry run
     quarantine_causes: dict[str, int] = field(default_factory=Counter)

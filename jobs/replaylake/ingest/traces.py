@@ -35,6 +35,7 @@ from replaylake.model.records.assembly import (
 )
 from replaylake.model.records.evidence import Evidence, evidence_for, key_of
 from replaylake.model.records.facts import NATIVE, TABLE_OF, Call, Facts
+from replaylake.model.records.grade import NO_CONTENT
 from replaylake.model.records.runs import RunRow, is_step, summarise_runs
 from replaylake.runtime.workers import Workers
 
@@ -66,6 +67,7 @@ class Traces:
         self.erased: dict[RecordKey, Facts] = {}
         self.erased_rows: list[Facts] = []
         self.rows_updated = 0
+        self.is_paired: dict[str, bool] = {}  # by the trace of a batch's result
         self._emitter_days: set[date] = set()
         self._batch_keys: set[index.IndexEntry] = set()
         self._added: dict[str, list[Any]] = defaultdict(list)
@@ -147,6 +149,9 @@ class Traces:
                 for line in lines:
                     self.records[line.trace_id][line.record_checksum] = line
                 new = self._assemble(together, key)
+            for row in new.rows:
+                if isinstance(row, Call) and row.vantage == "batch_result":
+                    self.is_paired[row.trace_id] = NO_CONTENT not in row.replay_gaps
             self.expired |= tiers.carry_over(old, new, self.retention, self._may_wait)
             old_runs = [run for trace in together for run in self._stored_runs.get(trace, ())]
             self._compare(_table_rows(old, old_runs), _table_rows([new], _runs(new.rows, together)))

@@ -115,6 +115,13 @@ def _figures(report: "CompactReport") -> list[str]:
             "and counts as some of these, and kept no id.",
             "So that none is billed twice, the deleted ones are now unpriced: possible_duplicate.",
         ]
+    if report.unpaired_batch_results:
+        lines += [
+            "",
+            f"Not paired with a request: {several(report.unpaired_batch_results, 'batch result')}.",
+            "Load each batch's input file too. If you have, nothing shows that it is the same "
+            "batch's: put the batch's id in the names of its files, and compact again.",
+        ]
     for source, fields in groupby(report.fields, lambda field: field.source):
         lines += ["", f"Fields of {source}:"]
         lines += [

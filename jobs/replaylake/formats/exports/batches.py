@@ -5,15 +5,19 @@ is unique only within one batch, and no line names its batch, so the files' plac
 """
 
 import re
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import datetime
+from functools import lru_cache
 from typing import Any
 
 from msgspec import Raw
 from xxhash import xxh3_64_hexdigest, xxh3_128
 
-from replaylake.formats import observation
+from replaylake.formats import framing, observation
+from replaylake.formats.compression import Unpacked
 from replaylake.formats.envelopes import Fields, encode_members
+from replaylake.formats.exports.batch_summaries import Tally
 from replaylake.formats.exports.rows import objects_in
 from replaylake.formats.identity import UsualNames, Who, identify
 from replaylake.formats.observation import CallObservation, Origin, Settings
@@ -23,7 +27,9 @@ from replaylake.model.records.record import Finding, Rejection
 from replaylake.runtime.checksum import as_long
 from replaylake.wire import jsontext, values
 from replaylake.wire.jsontext import dig
+from replaylake.wire.limits import READER_FAULTS, DamagedFileError
 from replaylake.wire.requests import read_request
+from replaylake.wire.responses import read_response
 from replaylake.wire.values import UnfitError, or_none
 
 EMITTER = "batch"
@@ -50,11 +56,41 @@ _SEPARATORS = re.compile(r"[\W_]+")
 
 
 def read_batch(members: dict[str, Raw], settings: Settings) -> list[Finding] | None:
+    return [_read_line(line, settings) for line in _lines_in(members)] or None
+
+
+def _lines_in(members: dict[str, Raw]) -> list[dict[str, Raw]]:
     # Anthropic's input is no file, but the body that creates the batch, with a list of them.
     listed = objects_in(members.get("requests")) if "custom_id" not in members else [members]
-    if not listed or not all(_is_request(line) or _is_result(line) for line in listed):
-        return None
-    return [_read_line(line, settings) for line in listed]
+    return (
+        listed if listed and all(_is_request(line) or _is_result(line) for line in listed) else []
+    )
+
+
+@lru_cache(maxsize=1)
+def _summaries(stream: Callable[[], Iterable[bytes]], file: str) -> dict[bool, tuple[str, ...]]:
+    """Of a file's requests (True) and of its results."""
+    requests, results = Tally(), Tally()
+    with suppress(DamagedFileError):  # the reading itself reports what is damaged
+        for document in framing.documents(Unpacked(stream())):
+            with suppress(*READER_FAULTS, RecursionError):
+                for line in _lines_in(jsontext.members(document.data or b"{}") or {}):
+                    side = requests if _is_request(line) else results
+                    side.add(str(jsontext.loads(line["custom_id"])), line)
+                    if side is results and not side.has_answers:
+                        side.has_answers = not _read_result(Fields(dict(line))).error
+    folder = _without_roles(file.rpartition("/")[0])
+    return {
+        True: (requests.of_requests(folder).text,) if requests.count else (),
+        False: (results.of_results(folder, _input_tokens).text,) if results.count else (),
+    }
+
+
+def _input_tokens(result: dict[str, Raw]) -> int | None:
+    with suppress(*READER_FAULTS, RecursionError):
+        body = _read_result(Fields(dict(result))).wire_response
+        return read_response(body, None, None).input_tokens if body else None
+    return None
 
 
 def _is_request(line: dict[str, Raw]) -> bool:
@@ -90,6 +126,8 @@ def _read_line(line: dict[str, Raw], settings: Settings) -> Finding:
     call = record.facts
     assert isinstance(call, Call)
     call.batch_key, call.batch_file = key, name
+    if settings.stream:
+        call.batch_lines = _summaries(settings.stream, settings.file)[is_request]
     call.question_words = _count_words(seen.wire_request) if seen.wire_request else None
     call.updated_at = None if is_request else _time(None, settings)
     return observation.finish(record, fields.extra(without=()))

@@ -39,6 +39,7 @@ def read_again(stored: Stored, settings: Settings) -> Record | None:
     setattr(new, "call_id" if isinstance(new, Call) else "event_id", own_id)
     if isinstance(new, Call) and isinstance(old, Call):  # these come from the dump's name and time
         new.batch_key, new.batch_file = old.batch_key, old.batch_file
+        new.batch_lines = old.batch_lines
         new.updated_at = old.updated_at if old.batch_file else new.updated_at
     if isinstance(new, Event) and isinstance(old, Event):
         new.lost_mention = old.lost_mention

@@ -1,13 +1,14 @@
 """Pairing the requests of a vendor's batch with their results.
 
 A wrong pair would give one person's answer to another, so a pair needs evidence: files that are
-named alike, an id that no other batch would use, or one user on both lines.
+named alike and hold the same batch, an id that no other batch would use, or one user on both lines.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 
+from replaylake.model.records import batch_files
 from replaylake.model.records.facts import Call
 from replaylake.model.records.likeness import same_model
 from replaylake.model.records.matching import Group, in_order
@@ -72,11 +73,16 @@ def _belong_together(request: Call, result: Call) -> bool:
     if str(request.batch_key).startswith(UNIQUE_KEY) or (request.subject and result.subject):
         return True
     ours, theirs = file_parts(request), file_parts(result)
-    if any(a and a == b for a, b in zip(ours[1:], theirs[1:], strict=False)):
+    words, numbers, batch_id = (bool(a) and a == b for a, b in zip(ours, theirs, strict=True))
+    if batch_id:
         return True
-    # A name with no number or id may be written over by each batch.
-    is_alike = ours == theirs or bool(ours[0] and ours[0] == theirs[0])
-    return is_alike and _times_fit(request, result) and _tokens_fit(request, result)
+    # Any other name may be written over by each batch, though one with a number seldom is.
+    files = batch_files.compare(request.batch_lines, result.batch_lines)
+    if numbers:
+        return not files.is_refuted
+    is_same_api = request.api == result.api or not (request.api and result.api)
+    is_fit = is_same_api and _times_fit(request, result) and _tokens_fit(request, result)
+    return (words or ours == theirs) and files.is_shown and is_fit
 
 
 def _tokens_fit(request: Call, result: Call) -> bool:
@@ -106,7 +112,11 @@ def _by_time(requests: list[Call], results: list[Call]) -> Iterator[_Pair]:
 
 def file_parts(call: Call) -> list[str]:
     """What a line's file name tells of its batch. A part that it does not tell is empty."""
-    return (call.batch_file or "").split(":")[:_COMPARED_PARTS]
+    return name_parts(call.batch_file)
+
+
+def name_parts(batch_file: str | None) -> list[str]:
+    return (batch_file or "").split(":")[:_COMPARED_PARTS]
 
 
 def contradict(request: Call, result: Call) -> bool:

@@ -221,6 +221,7 @@ class Call(_Common, kw_only=True, tag="call"):
     question_words: int | None = None
     batch_key: str | None = None
     batch_file: str | None = None
+    batch_lines: tuple[str, ...] = ()
     model_alias: str | None = None
     region: str | None = None
     billed_units: tuple[BilledUnit, ...] = ()
