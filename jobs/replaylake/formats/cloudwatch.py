@@ -8,6 +8,7 @@ from replaylake.formats.framing import Document
 from replaylake.wire import jsontext, limits
 from replaylake.wire.jsontext import as_object
 
+_NATIVE_START = b'{"schema":'  # no envelope has it, and it spares most lines a search
 _ENVELOPE_START = 4096  # only a few names come before the events
 _TIME = rb"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z"
 _EXPORTED = re.compile(_TIME + b" ")
@@ -52,7 +53,7 @@ def messages(data: bytes) -> list[bytes] | None:
     if not data.startswith(b"{"):
         stamp = _EXPORTED.match(data)
         return [_without_prefix(data[stamp.end() :])] if stamp else None
-    if data.find(b'"logEvents"', 0, _ENVELOPE_START) < 0:
+    if data.startswith(_NATIVE_START) or data.find(b'"logEvents"', 0, _ENVELOPE_START) < 0:
         return None
     try:
         envelope = jsontext.loads(data)

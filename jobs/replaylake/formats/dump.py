@@ -121,9 +121,9 @@ class Dump:
         self._is_known = True
         yield from (found for found in held if self._stripe.has(found[0]))
         held.clear()
-        for found in findings:  # the last document that was held may have more
-            if self._stripe.has(found[0]):
-                yield found
+        if self._stripe.count > 1:  # the last document that was held may have more
+            findings = (found for found in findings if self._stripe.has(found[0]))
+        yield from findings
 
     def _refuse(self, first: Document, alone: Finding | None = None) -> None:
         self._line = first.line

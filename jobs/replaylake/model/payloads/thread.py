@@ -5,11 +5,12 @@ from datetime import date, datetime
 from itertools import chain
 
 from msgspec import Struct
+from xxhash import xxh3_64
 
 from replaylake.errors import DamagedLakeError
 from replaylake.model.payloads.blobs import is_excerpt
 from replaylake.model.records.record import Bodies
-from replaylake.runtime.checksum import checksum
+from replaylake.runtime.checksum import as_long
 
 # A record's trace id and delivered checksum.
 RecordKey = tuple[str, int]
@@ -172,9 +173,9 @@ class ThreadBuilder:
 
 def bodies_checksum(bodies: Mapping[str, Sequence[bytes]]) -> int:
     """Depends on each body's name and bytes, and not on how it is cut."""
-    content: list[bytes] = []
+    content = xxh3_64()
     for name in sorted(bodies):
-        pieces = bodies[name]
-        content.append(b"%b:%d:" % (name.encode(), sum(map(len, pieces))))
-        content += pieces
-    return checksum(b"".join(content))
+        body = b"".join(bodies[name])
+        content.update(b"%b:%d:" % (name.encode(), len(body)))
+        content.update(body)
+    return as_long(content.digest())
