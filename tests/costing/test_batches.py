@@ -104,7 +104,12 @@ def file(tokens, number=1, name="small-2026-01-01", **more):
         ({0: [poll(1000), poll(700), file(1700)]}, [PARTLY, PARTLY]),
         ({0: [poll(1000), poll(950), file(950)]}, [None, LOADED]),
         ({0: [file(950)], 1: [poll(1000)]}, [None]),
-        ({0: [poll(1000), file(1010)]}, [None]),
+        ({0: [poll(1000), file(1010)]}, [PARTLY]),
+        ({0: [poll(1000), poll(700)], 1: [file(9000)]}, [PARTLY, PARTLY]),
+        (
+            {0: [poll(1000), poll(1000, 2), BatchSum(BatchKind.DELETED, 0, 1000, 100)]},
+            [LOADED, None],
+        ),
         ({0: [poll(1000), BatchSum(BatchKind.DELETED, 0, 5000, 500)]}, [None]),
     ],
 )

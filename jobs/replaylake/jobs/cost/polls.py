@@ -125,11 +125,15 @@ def judge(now: Mapping[date, Sums], before: Mapping[date, Sums]) -> dict[date, S
                 reasons[name] = Reason.BATCH_PARTLY_LOADED
             elif _claim(unclaimed, poll, gone):
                 reasons[name] = Reason.BATCH_FILES_LOADED
-    billed = {n: poll for n, poll in polls.items() if reasons.get(n) != Reason.BATCH_FILES_LOADED}
-    for file in unclaimed:  # it may be a part of any of these, or of several
-        batches = {name: poll for name, poll in billed.items() if file.may_be_of(poll)}
-        if file.is_within(_total(batches.values())):
-            reasons |= dict.fromkeys(batches, Reason.BATCH_PARTLY_LOADED)
+    for name, poll in polls.items():  # a whole file may be gone before its poll is first judged
+        gone = _total(part for part in deleted if part.may_be_of(poll))
+        is_whole = gone.sent and gone.is_within(poll) and poll.is_within(gone)
+        if is_whole and not _near(poll, (polls[other] for other in reasons)):
+            reasons[name] = Reason.BATCH_FILES_LOADED
+    # Any other file may be a part of a poll's batch, or hold that batch among others.
+    for name, poll in polls.items():
+        if any(file.may_be_of(poll) for file in unclaimed):
+            reasons.setdefault(name, Reason.BATCH_PARTLY_LOADED)
     return {
         day: tuple(structs.replace(each, reason=reasons.get((day, _key(each)))) for each in sums)
         for day, sums in now.items()
