@@ -430,7 +430,7 @@ schema:
         logicalType: integer
         physicalType: int
         classification: confidential
-        description: The same of the answer, if the record is a gateway's, or a span with no unique response id.
+        description: The same of the answer, if the record is a gateway's, or a span that a gateway would not know by its response id.
       - name: portable_subject
         tags: [verbatim]
         logicalType: string

@@ -11,6 +11,7 @@ from replaylake.formats.observation import Settings
 from replaylake.formats.prompts import note_prompt
 from replaylake.ingest import traces
 from replaylake.lake.key import Key
+from replaylake.model.records import likeness
 from replaylake.model.records.assembly import assemble
 from replaylake.model.records.facts import Call
 from replaylake.model.records.people import pseudonymise
@@ -284,7 +285,73 @@ def test_a_sampled_span_takes_none_of_several_nameless_records():
     nameless = [relayed(f"Hi {name}.", name, end_user=None) for name in ("ann", "bob")]
     assert len(rows(unanswered(1, "ann"), *nameless)) == 3
     assert len(rows(unanswered(1, "ann"), unanswered(2, "bob"), *nameless)) == 4
-    assert len(rows(unanswered(1, "ann"), unanswered(2, "ann"), *nameless)) == 2
+    assert len(rows(unanswered(1, "ann"), unanswered(2, "ann"), *nameless)) == 4
+
+
+ANN = {"user.id": "ann"}
+NO_ANSWER = {"response": {}, "end_user": None}
+
+
+def test_a_span_with_no_answer_takes_no_nameless_record_that_has_one():
+    bobs = relayed("Hi Bob.", end_user=None)
+    assert len(rows(unanswered(1, "ann"), bobs)) == 2
+    assert len(rows(unanswered(1, "ann", OLLAMA), bobs | {"id": OLLAMA})) == 2
+    assert len(rows(answering("Hi Bob.", **ANN), bobs)) == 1
+    assert len(rows(unanswered(1, "ann"), litellm(**NO_ANSWER))) == 1
+
+
+@pytest.mark.parametrize(
+    "difference", [{"endTime": START + 3}, {"completion_tokens": None}, {"messages": None}]
+)
+def test_with_no_answer_to_compare_all_else_must_be_known_and_equal(difference):
+    assert len(rows(unanswered(1, "ann"), litellm(**NO_ANSWER | difference))) == 2
+
+
+@pytest.mark.parametrize(("order", "calls"), [("ann's", 1), ("bob's", 2)])
+def test_answers_that_only_call_a_tool_are_compared(order, calls):
+    part = {"type": "tool_call", "id": "1", "name": "find", "arguments": {"order": "ann's"}}
+    said = {"gen_ai.output.messages": json.dumps([{"role": "assistant", "parts": [part]}])}
+    call = {"id": "2", "function": {"name": "find", "arguments": json.dumps({"order": order})}}
+    choice = {"message": {"role": "assistant", "tool_calls": [call]}}
+    relay = litellm(end_user=None, response={"choices": [choice]})
+    assert len(rows(answering("", **said | ANN), relay)) == calls
+
+
+def test_a_guessed_user_is_not_given_the_rest_of_the_trace():
+    other = span(2, chat("My PIN is 4711", UNIQUE), at=(5, 6))
+    found = rows(otlp(span(1, NO_ID), other), litellm())
+    assert [row.subject for row in found] == [KEY.token("acme", "zoe-1001"), None]
+
+
+def test_a_trace_whose_user_a_gateway_showed_takes_no_other_persons_record():
+    spans = otlp(span(1, NO_ID), span(2, chat("Rain?", UNIQUE), at=(5, 6)))
+    sure = litellm("sure", UNIQUE, at=5, messages=[{"role": "user", "content": "Rain?"}])
+    others = relayed("Hi Bob.", end_user="bob"), relayed("Hi Bob.", end_user=None), relayed("Hi.")
+    assert [len(rows(spans, sure, other)) for other in others] == [3, 3, 2]
+
+
+@pytest.mark.slow
+def test_a_person_gets_no_text_that_only_a_nameless_record_holds(local_lake):
+    told = [{"role": "system", "content": "You help Bob."}, *ASKS]
+    nameless = relayed("Here.", end_user=None, messages=told, requester_ip_address="192.0.2.7")
+    local_lake.load(answering("Here.", **ANN), nameless)
+    (line,) = map(json.dumps, local_lake.export())
+    assert ("Here." in line, "Bob" in line, "192.0.2.7" in line) == (True, False, False)
+    assert local_lake.faults() == []
+
+
+@pytest.mark.parametrize("tenant", ["acme", "globex", ...])
+@pytest.mark.parametrize("users", ["none", "one", "many"])
+def test_each_call_of_a_crowd_finds_a_partner_among_a_few(tenant, users):
+    size, rng, dumps = 100, random.Random(1), []
+    for n in range(1, size + 1):
+        user = {"none": None, "one": "monitor", "many": f"worker-{n}"}[users]
+        owner = {"tenant.id": tenant, "user.id": user or ...}
+        dumps.append(answering("OK", n, at=(rng.random() / 50, 0.7), **owner))
+        dumps.append(relayed("OK", f"g{n}", at=0.03 + rng.random() / 50, end_user=user))
+    with mock.patch.object(likeness, "match", wraps=likeness.match) as comparing:
+        assert len(rows(*dumps)) == size
+    assert comparing.call_count < 2 * size * 4 * likeness.NEIGHBOURS
 
 
 def test_a_short_id_that_two_people_got_at_once_joins_neither():

@@ -4,6 +4,7 @@ Emitters spell a request in many ways, but they keep what the user wrote, and mo
 prompt. The last message alone would not do: many people write "yes".
 """
 
+import json
 import re
 import struct
 from functools import lru_cache, partial
@@ -19,8 +20,8 @@ from replaylake.formats.memory import Readings
 from replaylake.formats.neutral import losses
 from replaylake.lake.key import Key
 from replaylake.model.records import grade
-from replaylake.model.records.facts import INTERMEDIARIES, Call
-from replaylake.model.records.likeness import has_unique_id
+from replaylake.model.records.facts import Call
+from replaylake.model.records.likeness import digests_reply
 from replaylake.model.records.record import Progress, Record
 from replaylake.wire import jsontext, parts
 from replaylake.wire.apis import SYSTEMS
@@ -96,16 +97,20 @@ def note_prompt(record: Record, key: Key) -> None:
     if isinstance(call, Call) and pieces and _TEXT_IS_DOUBTFUL.isdisjoint(call.replay_gaps):
         try:
             _note_digests(call, key.secret, pieces, record.progress)
-            if call.vantage and (call.vantage in INTERMEDIARIES or not has_unique_id(call)):
+            if call.vantage and digests_reply(call):
                 call.reply_digest = _reply_digest(key.secret, record.bodies.get("response"))
         except (ValueError, RecursionError):
             return
 
 
 def _reply_digest(secret: bytes, response: list[bytes] | None) -> int | None:
-    """Only the text: emitters disagree on how a call of a tool is written."""
-    answer = read_answer(b"".join(response), None) if response else None
-    return _digest(secret, answer.text) if answer and answer.text.strip() else None
+    """Of its text, or else of its calls of tools without their ids, which gateways may make up."""
+    if not (answer := read_answer(b"".join(response), None) if response else None):
+        return None
+    if answer.text.strip():
+        return _digest(secret, answer.text)
+    calls = [(call.name, call.arguments or None) for call in answer.tool_calls]
+    return _digest(secret, json.dumps(calls, sort_keys=True, default=str)) if calls else None
 
 
 def _note_digests(

@@ -17,33 +17,47 @@ from replaylake.runtime.storage import Store
 DEPARTS = """coalesce(currency = 'USD'
     AND abs(cost - providers_cost) > greatest(providers_cost * 0.01, 0.00001), false)"""
 
-
-def _looks_like(neighbour: str) -> str:
-    """Of two libraries' rows, the one whose name sorts last is taken for the copy."""
-    other = f"({neighbour}(call) OVER alike)"
-    return f"""coalesce({other}.library < library
-        AND {other}.started <= ended + {CLOCK_SKEW.total_seconds()}
-        AND started <= {other}.ended + {CLOCK_SKEW.total_seconds()}
-        AND {other}.prompt_digest = prompt_digest IS NOT false
-        AND ({other}.id_kind = id_kind AND {other}.response_id <> response_id) IS NOT true,
-        false)"""
-
-
+# A gateway encrypts the ids of Responses, so those say nothing beside a span's.
+_CALLS = f"""
+    SELECT tenant_id, trace_id, call_id, input_tokens, output_tokens, response_id, prompt_digest,
+        concat_ws(' ', emitter, vantage, scope) AS library, epoch(ts) AS started,
+        started + coalesce(latency_ms, 0) / 1000 + {CLOCK_SKEW.total_seconds()} AS ended,
+        regexp_extract(response_id, '^{ID_PREFIX.pattern}') AS prefix,
+        if(prefix = 'resp_' AND vantage = 'gateway', 'encrypted', prefix) AS id_kind
+    FROM {CALLS} WHERE input_tokens > 0 AND gateway_cache_hit IS NOT true"""
+_COUNTS = "input_tokens, output_tokens"
 # Looser than joining, which must never mix up two people: owners and models play no part here.
+# A crowd is calls with the same counts that overlap in time. Of two libraries' calls in it, those
+# of the one whose name sorts last are taken for copies, up to the number that the other has.
 _SUSPECTED_DUPLICATES = f"""
-    SELECT tenant_id, trace_id, call_id FROM (
-        SELECT tenant_id, trace_id, call_id, input_tokens, output_tokens, response_id,
-            prompt_digest, concat_ws(' ', emitter, vantage, scope) AS library,
-            epoch(ts) AS started, started + coalesce(latency_ms, 0) / 1000 AS ended,
-            regexp_extract(response_id, '^{ID_PREFIX.pattern}') AS id_kind,
-            struct_pack(library := library, started := started, ended := ended, id_kind := id_kind,
-                prompt_digest := prompt_digest, response_id := response_id) AS call
-        FROM {CALLS} WHERE input_tokens > 0 AND gateway_cache_hit IS NOT true
-    )
-    WINDOW alike AS (PARTITION BY input_tokens, output_tokens ORDER BY started, library, call_id)
-    QUALIFY {_looks_like("lag")} OR {_looks_like("lead")} OR (
-        length(response_id) - length(id_kind) >= {UNIQUE_ID_CHARACTERS} AND row_number() OVER (
-            PARTITION BY response_id, output_tokens ORDER BY started, trace_id, call_id) > 1)"""
+    WITH billed AS NOT MATERIALIZED ({_CALLS}),
+    shared AS (
+        SELECT *, started > max(ended) OVER (PARTITION BY {_COUNTS} ORDER BY started
+            GROUPS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS follows_a_gap
+        FROM billed WHERE (SELECT min(library) < max(library) FROM billed)),
+    crowds AS (
+        SELECT *, count(*) FILTER (follows_a_gap) OVER (
+            PARTITION BY {_COUNTS} ORDER BY started) AS crowd
+        FROM shared),
+    prompts AS (
+        SELECT *, if(bool_or(prompt_digest IS NULL) OVER (PARTITION BY {_COUNTS}, crowd),
+            NULL, prompt_digest) AS prompt
+        FROM crowds),
+    numbered AS MATERIALIZED (
+        SELECT tenant_id, trace_id, call_id, library, id_kind, response_id,
+            struct_pack({_COUNTS}, crowd, prompt) AS alike, row_number() OVER (
+                PARTITION BY {_COUNTS}, crowd, prompt, library, id_kind
+                ORDER BY started, trace_id, call_id) AS number
+        FROM prompts)
+    SELECT copy.tenant_id, copy.trace_id, copy.call_id
+    FROM numbered AS copy JOIN numbered AS other USING (alike, number)
+    WHERE other.library < copy.library
+        AND (other.id_kind = copy.id_kind AND other.response_id <> copy.response_id) IS NOT true
+    UNION
+    SELECT tenant_id, trace_id, call_id FROM billed
+    WHERE length(response_id) - length(prefix) >= {UNIQUE_ID_CHARACTERS}
+    QUALIFY row_number() OVER (
+        PARTITION BY response_id, output_tokens ORDER BY library, started, trace_id, call_id) > 1"""
 # The charges of a day's live calls, with a column `is_duplicate`.
 JUDGED_CHARGES = f"""
     SELECT charge.*, suspect.call_id IS NOT NULL AND NOT {charges.IS_NOT_BILLED} AS is_duplicate

@@ -11,7 +11,7 @@ from datetime import date
 from msgspec import Struct, structs
 
 from replaylake.lake.key import Key
-from replaylake.model.records import agents, batches, grade, matching, merging
+from replaylake.model.records import agents, batches, grade, joining, matching, merging
 from replaylake.model.records.facts import CONTEXT, DEFAULT_TENANT, NATIVE, Call, Event, Facts
 from replaylake.model.records.matching import Group, in_order
 from replaylake.model.records.owners import Owners
@@ -53,6 +53,7 @@ class _Draft(Struct, gc=False):
     row: Facts
     tenant: str
     members: Sequence[Facts]
+    is_guessed: bool = False  # its user is not that of all its records for sure, so not its trace's
 
 
 def assemble(records: Sequence[Facts], key: Key) -> Assembly:
@@ -64,7 +65,7 @@ def assemble(records: Sequence[Facts], key: Key) -> Assembly:
     drafts = list(_drafts(records, owners))
     users = [owners.own_user(draft.members, draft.tenant) for draft in drafts]
     for draft, user in zip(drafts, users, strict=True):
-        if user and len(draft.members) > 1:
+        if user and len(draft.members) > 1 and not draft.is_guessed:
             owners.learn_user(draft.row.trace_id, draft.tenant, user)
 
     assembly = Assembly([], [])
@@ -116,18 +117,19 @@ def _drafts(records: Sequence[Facts], owners: Owners) -> Iterator[_Draft]:
     for members in unanswered:
         yield _Draft(_as_step(members[0], "prompt"), owners.tenant(members), members)
     joined: list[Group] = []
-    for group in map(_ranked, matching.match_alike(groups, owners)):
+    groups, strangers = joining.join_calls(groups, owners)
+    for group in map(_ranked, groups):
         (steps if all(call.vantage == "fetch" for call in group) else joined).append(group)
     for group, tenant in [(g, owners.tenant_of_call(g)) for g in joined if len(g) > 1]:
         for call in group if tenant != DEFAULT_TENANT else ():
             owners.learn_tenant(call.trace_id, tenant)
     for members in map(_ranked, steps):
         yield _Draft(_as_step(members[0]), owners.tenant(members), members)
-    merged = [(merging.merge(group), owners.tenant_of_call(group), group) for group in joined]
+    merged = [(merging.merge(g, strangers), owners.tenant_of_call(g), g) for g in joined]
     continuing = matching.after_a_tool_call(row for row, _, _ in merged)
     for row, tenant, group in merged:
         judged = _without_tool_turns(row) if id(row) in continuing else row
-        yield _Draft(judged, tenant, group)
+        yield _Draft(judged, tenant, group, id(group[0]) in strangers)
 
     copies: dict[tuple[object, ...], list[Event]] = defaultdict(list)
     for event in (event for in_trace in events.values() for event in in_trace):

@@ -5,11 +5,12 @@ a call twice, which `validate` reports. A wrong join gives one person's text to 
 """
 
 import re
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from datetime import datetime, timedelta
 from enum import IntEnum
+from functools import lru_cache
 from itertools import product
 
 from replaylake.model.records.facts import FETCHES, FRAGMENTS, INTERMEDIARIES, Call
@@ -17,7 +18,8 @@ from replaylake.model.records.facts import FETCHES, FRAGMENTS, INTERMEDIARIES, C
 # How far apart two records of one call may start: with a unique response id, and without one.
 RESPONSE_WINDOW = timedelta(hours=12)
 START_WINDOW = timedelta(minutes=1)
-NEIGHBOURS = 64  # in order of time; bounds the work where thousands of calls look alike
+# How many records each is compared with, which bounds the work where thousands look alike.
+NEIGHBOURS, _WITH_ONE_ID = 8, 64
 CLOCK_SKEW = timedelta(seconds=5)  # between an application and its gateway or provider
 _MAY_REPEAT = {"instrumentation", "sdk", *FETCHES}
 _SAME_CLOCK = timedelta(milliseconds=1)
@@ -40,7 +42,7 @@ Pair = tuple[Match, Call, Call]
 
 
 def pairs(calls: Iterable[Call]) -> Iterator[Pair]:
-    """The records that may be one call, the earlier first. A pair may come more than once."""
+    """The records that may be one call, the earlier first."""
     calls = [call for call in calls if call.vantage not in FRAGMENTS]
     has_several_libraries = len({library(call) for call in calls}) > 1
     by_id: dict[str, list[Call]] = defaultdict(list)
@@ -52,12 +54,18 @@ def pairs(calls: Iterable[Call]) -> Iterator[Pair]:
             by_content["trace", call.otel_trace_id or call.trace_id].append(call)
             if call.prompt_digest is not None:
                 by_content["prompt", call.prompt_digest].append(call)
+            if call.reply_digest is not None:
+                by_content["reply", call.reply_digest].append(call)
             if tokens := call.output_tokens or call.input_tokens:
                 by_content["tokens", tokens].append(call)
-    for same in by_id.values():
-        yield from _pairs_among(same, share_an_id=True) if len(same) > 1 else ()
-    for same in by_content.values():
-        yield from _pairs_among(same, share_an_id=False) if len(same) > 1 else ()
+    compared = set()
+    for share_an_id, alike in ((True, by_id.values()), (False, by_content.values())):
+        for same in (same for same in alike if len(same) > 1):
+            for first, second in _neighbours(same, share_an_id=share_an_id):
+                if (both := (id(first), id(second))) not in compared:
+                    compared.add(both)
+                    if (found := match(first, second)) is not None:
+                        yield found, first, second
 
 
 def match(first: Call, second: Call) -> Match | None:
@@ -131,6 +139,19 @@ def same_reply(one: Call, other: Call) -> bool | None:
     return one.reply_digest == other.reply_digest
 
 
+def digests_reply(call: Call) -> bool:
+    """Reading an answer takes time, and a record that others know by its id has no need."""
+    is_known_by_id = has_unique_id(call) and not str(call.response_id).startswith("resp_")
+    return call.vantage in INTERMEDIARIES or not (is_known_by_id or call.vantage is None)
+
+
+def texts(call: Call) -> set[tuple[int, int]]:
+    """The digests that it has, each with its place."""
+    context = call.history_digest, call.system_digest, call.tool_digest
+    digests = call.prompt_digest, call.reply_digest, *context
+    return {(place, digest) for place, digest in enumerate(digests) if digest is not None}
+
+
 def took_as_long(one: Call, other: Call) -> bool:
     """Two machines' clocks may differ by seconds, but they measure one call's length alike."""
     if one.latency_ms is None or other.latency_ms is None:
@@ -155,7 +176,8 @@ def same_model(one: Call, other: Call) -> bool | None:
     )
 
 
-def share_a_model(*both: Iterable[str | None]) -> bool | None:
+@lru_cache(maxsize=1024)
+def share_a_model(*both: tuple[str | None, ...]) -> bool | None:
     ours, theirs = ([name.rpartition("/")[2].lower() for name in names if name] for names in both)
     if not ours or not theirs:
         return None
@@ -166,7 +188,9 @@ def end(call: Call) -> datetime:
     return call.ts + timedelta(milliseconds=call.latency_ms or 0)
 
 
-def _pairs_among(calls: list[Call], *, share_an_id: bool) -> Iterator[Pair]:
+def _neighbours(calls: list[Call], *, share_an_id: bool) -> Iterator[tuple[Call, Call]]:
+    """Each record with the next ones in time, and in a crowd with those at its own place in it."""
+    reach = _WITH_ONE_ID if share_an_id else NEIGHBOURS
     by_library: dict[Hashable, list[Call]] = defaultdict(list)
     for call in sorted(calls, key=lambda call: (call.ts, call.trace_id, call.record_checksum)):
         by_library[library(call)].append(call)
@@ -177,14 +201,16 @@ def _pairs_among(calls: list[Call], *, share_an_id: bool) -> Iterator[Pair]:
         if ours is theirs and not (share_an_id and ours[0].vantage in _MAY_REPEAT):
             continue
         starts = [call.ts for call in theirs]
+        place = -1
         for first in ours:
             latest = first.ts + RESPONSE_WINDOW if is_lasting else end(first) + CLOCK_SKEW
-            position = bisect_left(starts, first.ts)
-            for second in theirs[position : position + NEIGHBOURS]:
-                if second.ts > latest:
-                    break
-                if second is not first and (found := match(first, second)) is not None:
-                    yield found, first, second
+            start, stop = bisect_left(starts, first.ts), bisect_right(starts, latest)
+            place = min(max(place + 1, start), stop - 1)
+            beyond = min(start + reach, stop)
+            further = theirs[max(beyond, place - reach // 2) : min(place + reach // 2, stop)]
+            for second in theirs[start:beyond] + (further if beyond < stop else []):
+                if second is not first:
+                    yield first, second
 
 
 def _match_by_id(first: Call, second: Call) -> Match | None:
@@ -249,6 +275,7 @@ def _names_a_version(name: str, versioned: str) -> bool:
     return bool(found) and before[-1:] in ("", ".") and is_version
 
 
+@lru_cache(maxsize=1024)
 def _id_prefix(response_id: str) -> str:
     found = ID_PREFIX.match(response_id)
     return found[0] if found else ""

@@ -27,6 +27,9 @@ from replaylake.model.records.facts import (
 from replaylake.model.records.matching import Group, in_order
 
 F = TypeVar("F", Call, Event)
+# The `id` of each nameless record that joined a person's call on likeness alone, and whether the
+# person's own records have its texts too. The row must not show what only such a record holds.
+Strangers = dict[int, bool]
 
 # The row is named by the record nearest to the application, and measured by the one nearest to
 # the provider.
@@ -67,7 +70,7 @@ def principal(group: Group) -> Call:
     return min(group, key=lambda call: (_NAMES_IT.index(call.vantage), in_order(call)))
 
 
-def merge(group: Group) -> Call:
+def merge(group: Group, strangers: Strangers) -> Call:
     """A lone record with whole bodies is given back as it is."""
     first = principal(group)
     if len(group) == 1 and first.vantage not in FRAGMENTS and not _has_sections(first):
@@ -83,7 +86,7 @@ def merge(group: Group) -> Call:
     _take_usage(row, [call for call in members if not _is_outdated(call, members)])
     row.reader_version = min(call.reader_version or 0 for call in members) or None
     _take_result(row, members)
-    _take_bodies(row, first, members)
+    _take_bodies(row, first, [c for c in members if strangers.get(id(c), True)], strangers)
     if any(grade.MENTION_REMOVED in call.replay_gaps for call in members):
         grade.regrade(row, add=[grade.MENTION_REMOVED])
     return row
@@ -167,7 +170,7 @@ def _take_result(row: Call, members: list[Call]) -> None:
         row.model_returned = next((c.model_returned for c in dated if c.model_returned), None)
 
 
-def _take_bodies(row: Call, first: Call, members: list[Call]) -> None:
+def _take_bodies(row: Call, first: Call, members: list[Call], strangers: Strangers) -> None:
     offers = sorted(_offers(first, members), key=_worth)
     best = offers[0].judged
     row.api, row.replay_gaps = best.api, best.replay_gaps
@@ -185,7 +188,8 @@ def _take_bodies(row: Call, first: Call, members: list[Call]) -> None:
         setattr(row, name, _first_known(sources, name))
 
     response = next((offer.response for offer in offers if offer.response), [])
-    extras = [call for call in members if "extra" in call.bodies and call.vantage not in FRAGMENTS]
+    known = [call for call in members if id(call) not in strangers]
+    extras = [call for call in known if "extra" in call.bodies and call.vantage not in FRAGMENTS]
     extra = listed("extra", '{"records":[', extras, "extra", "]}")
     if len(extras) == 1:
         extra = [piece_of("extra", "", extras[0], "extra")]
@@ -194,7 +198,11 @@ def _take_bodies(row: Call, first: Call, members: list[Call]) -> None:
     row.pieces = tuple(p for p in pieces if p != piece_of(p.body, "", first, p.body))
     # Whatever is still awaited stays on the row, where a body that arrives will find it.
     awaited = (ref for call in members if call is not first for ref in call.refs)
-    own = (ref for ref in first.refs if ref.role not in (*SECTIONS, REPLY) or ref.state != "stored")
+    own = (
+        ref
+        for ref in first.refs
+        if ref.state != "stored" or not (ref.role in (*SECTIONS, REPLY) or id(first) in strangers)
+    )
     row.refs = (*own, *(ref for ref in awaited if ref.state != "stored"))
 
 

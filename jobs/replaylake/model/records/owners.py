@@ -19,6 +19,7 @@ class Owners:
         self._tenants: dict[str, set[str]] = defaultdict(set)
         self._learnt: dict[str, set[str]] = defaultdict(set)
         self._people: dict[tuple[str, str], tuple[set[User], set[str]]] = {}
+        self._owners: dict[tuple[int, ...], tuple[str, User | None]] = {}
         for record in records:
             if record.subject or record.session:
                 self._traces[record.trace_id].append(record)
@@ -41,7 +42,7 @@ class Owners:
         tenants = self._named_tenants(members)
         if len(members) == 1 or not tenants:
             return tenants[0] if tenants else DEFAULT_TENANT
-        with_user = (t for t in (*tenants, DEFAULT_TENANT) if self._user(members, t))
+        with_user = (t for t in (*tenants, DEFAULT_TENANT) if self.user(members, t))
         return next(with_user, tenants[0])
 
     def in_two_tenants(self, ours: Sequence[Facts], theirs: Sequence[Facts]) -> bool:
@@ -49,18 +50,24 @@ class Owners:
         return all(named) and named[0].isdisjoint(named[1])
 
     def owner(self, members: Sequence[Facts]) -> tuple[str, User | None]:
-        tenant = self.tenant_of_call(members)
-        return tenant, self._user(members, tenant)
+        """Remembered, since each record of a crowd is asked about many times."""
+        if (owner := self._owners.get(key := tuple(map(id, members)))) is None:
+            tenant = self.tenant_of_call(members)
+            owner = self._owners[key] = tenant, self.user(members, tenant)
+        return owner
 
     def has_user(self, members: Sequence[Facts]) -> bool:
         return self.owner(members)[1] is not None
 
     def same_user(self, ours: Sequence[Facts], theirs: Sequence[Facts]) -> bool | None:
         """None if either names nobody, or if their tokens are of two tenants."""
-        for tenant in (self.tenant_of_call(ours), self.tenant_of_call(theirs)):
-            if (one := self._user(ours, tenant)) and (other := self._user(theirs, tenant)):
+        for tenant in dict.fromkeys((self.owner(ours)[0], self.owner(theirs)[0])):
+            if (one := self.user(ours, tenant)) and (other := self.user(theirs, tenant)):
                 return one[0] == other[0]
         return None
+
+    def user(self, members: Sequence[Facts], tenant: str) -> User | None:
+        return self.own_user(members, tenant) or self.trace_user(members, tenant)
 
     def own_user(self, members: Sequence[Facts], tenant: str) -> User | None:
         """What the records of one call or event say, or their ancestors."""
@@ -80,10 +87,12 @@ class Owners:
         """A gateway may know the tenant of a trace in which no span does."""
         if not self._tenants[trace_id]:
             self._learnt[trace_id].add(tenant)
+            self._owners.clear()
 
     def learn_user(self, trace_id: str, tenant: str, user: User) -> None:
         """A gateway may know the user of a trace in which no span does."""
         self._people_in(trace_id, tenant)[0].add(user)
+        self._owners.clear()
 
     def session(self, members: Sequence[Facts], tenant: str) -> str | None:
         for record in self._lineage(members):
@@ -103,9 +112,6 @@ class Owners:
     def _named_tenants(self, members: Sequence[Facts]) -> list[str]:
         tenants = dict.fromkeys(self.tenant([member]) for member in members)
         return [tenant for tenant in tenants if tenant != DEFAULT_TENANT]
-
-    def _user(self, members: Sequence[Facts], tenant: str) -> User | None:
-        return self.own_user(members, tenant) or self.trace_user(members, tenant)
 
     def _people_in(self, trace_id: str, tenant: str) -> tuple[set[User], set[str]]:
         if (people := self._people.get((trace_id, tenant))) is None:
