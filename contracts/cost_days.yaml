@@ -74,3 +74,7 @@ schema:
               classification: internal
               items: {logicalType: string}
             - {name: is_undated, logicalType: boolean, classification: internal}
+      - name: container_periods
+        logicalType: integer
+        classification: internal
+        description: Its calls' periods of five minutes in Anthropic's containers, which use up the month's free hours.

@@ -212,6 +212,14 @@ CASES = {
         "3.0125",
     ),
     "a container": (SEARCHES, with_output("code_interpreter_call"), "missing_rate"),
+    "a search of a new kind": (
+        SEARCHES,
+        bare(GEMINI_COUNTS | {"candidates": [{"groundingMetadata": {"imageQueries": ["a"]}}]}),
+        "unaccounted_usage",
+    ),
+    "a time that may be billed": ({}, answered({"audio_duration": 4}), "unaccounted_usage"),
+    "a time that is not": ({}, answered({"queue_time": 4}), "3"),
+    "a new tier that was asked for": ({}, asking(service_tier="rush"), "unknown_service_tier"),
     "a new tool": (SEARCHES, with_output("teleport_call"), "unaccounted_usage"),
     "a new tool with a fee": (
         {"per_thousand": {"teleport": 500}},
@@ -479,3 +487,28 @@ def test_a_model_asked_for_online_has_searched(local_lake):
     local_lake.load(used(model=names))
     run_cost(local_lake)
     assert prices_of(local_lake) == {"c1": Decimal("3.01")}
+
+
+@pytest.mark.slow
+def test_each_copy_in_a_crowd_is_reported(local_lake):
+    publish(local_lake, flat(1000, "small", provider="openai"))
+    asked = chat() | {"tenant.id": "acme", "user.id": "a-hashed-id"}
+    spans = [span(n, asked | {"gen_ai.response.id": f"resp_{n:a>20}"}) for n in range(1, 6)]
+    relayed = [litellm(f"g{n}", f"resp_{n:b>20}", at=0.1) for n in range(4)]
+    local_lake.load(otlp(*spans), *relayed, litellm("later", at=60))
+    (finding,) = (f for f in check(local_lake).failures if f.rule == "unpriced_counted_once")
+    assert finding.groups[0].measured == 4
+
+
+@pytest.mark.slow
+def test_an_unknown_library_with_no_cache_count_may_have_dropped_it(local_lake):
+    publish(local_lake, flat(1000, "small", provider="openai"))
+    none_cached = {"gen_ai.usage.cache_read.input_tokens": 0}
+    spans = [
+        span(n, chat(f"{n}?", f"r{n}", tokens) | more, at=(n, n + 0.5), scope="in.house")
+        for n, (tokens, more) in enumerate([(1000, {}), (2000, {}), (2000, none_cached)], 1)
+    ]
+    local_lake.load(otlp(*spans))
+    run_cost(local_lake)
+    rows = local_lake.sql("SELECT unpriced_reason FROM costs ORDER BY call_id")
+    assert [row["unpriced_reason"] for row in rows] == [None, "no_cache_count", None]

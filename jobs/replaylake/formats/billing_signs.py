@@ -3,15 +3,16 @@
 Many logs keep only two token counts. Priced by those alone, a search would be free.
 """
 
+import math
 import re
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from replaylake.formats.hosted_tools import NEUTRAL_REPLY, tool_uses
 from replaylake.model.prices.providers import is_priced_by_region
 from replaylake.model.records.billing import (
+    CODE_EXECUTION,
     EITHER_SEARCH,
-    HOSTED_TOOLS,
     PREVIEW_SEARCH,
     UNCOUNTED_AUDIO,
     UNCOUNTED_CACHE,
@@ -26,16 +27,10 @@ from replaylake.model.records.billing import (
 )
 from replaylake.model.records.facts import Call
 from replaylake.model.records.record import Record
-from replaylake.wire import jsontext, values
-from replaylake.wire.jsontext import as_list, dig, first
+from replaylake.wire import values
 
 TERMS = ("service_tier", "speed", "inference_geo")
-_PAID_TIERS = ("flex", "priority", "fast")
-_NEUTRAL_REPLY = b'{"messages":'
-_NAMES_A_TOOL = re.compile("|".join((*HOSTED_TOOLS, "google_search")).encode())
-_SERVERS_PARTS = ("server_tool_call", "server_tool_use")
-_SERVERS_IDS = ("srvtoolu_", "ws_", "fs_", "ci_", "ig_")
-_BROWSES = re.compile(r"open_page|find_in_page")
+_USUAL_TIERS = ("auto", "default", "standard", "standard_only", "on_demand", "unspecified")
 _SEARCH_TOOL = re.compile(rb'"(?:type|id)":\s*"(?:openai\.)?web_search(_preview)?[_\d]*"')
 _CITES_THE_WEB = re.compile(rb'"type":\s*"url_citation"|"executed_tools":\s*\[\s*\{')
 _SOUND = re.compile(rb'"(?:modality|(?:mime|media)_?[tT]ype|type)":\s*"(?:input_)?(?:audio|video)')
@@ -45,6 +40,10 @@ _BREAKPOINT = re.compile(rb'"cache(?:_control|Control|Point)":\s*\{')
 _SHORTEST_CACHED_BYTES = 2048  # Claude caches no prompt of under 512 tokens
 _GOOGLE_SEARCH = re.compile(rb'"(?:type":\s*"google_search|google_?[sS]earch\w*":\s*\{)')
 _NEUTRAL_TOOLS = b',"tools":'
+_CONTAINER = re.compile(rb'"container":\s*\{')
+_DATED_WEB_TOOL = re.compile(rb'"type":\s*"web_(?:search|fetch)_(\d{8})"')
+_FIRST_WITH_FREE_CONTAINER = b"20260209"
+_CONTAINER_PERIOD_MS = 300_000  # the least that is billed
 _FOR_AN_HOUR = re.compile(rb'"ttl":\s*"1h"')
 
 
@@ -66,7 +65,7 @@ def take_billing_signs(record: Record, call: Call) -> None:
         units[UNCOUNTED_AUDIO] = 1
     if call.cache_write_tokens and call.cache_write_1h_tokens is None:
         units |= _take_cache_hours(call, _request(record))
-    if not response or response.startswith(_NEUTRAL_REPLY):  # not as the vendor gave it
+    if not response or response.startswith(NEUTRAL_REPLY):  # not as the vendor gave it
         units |= dict.fromkeys(_doubts(record, call, model), 1)
     if call.billed_units:
         units |= {unit.name: unit.count for unit in call.billed_units}
@@ -76,15 +75,36 @@ def take_billing_signs(record: Record, call: Call) -> None:
         units[WEB_SEARCH] = billed_searches(model, units[WEB_SEARCH])
         if has_two_search_fees(model):
             units[_search_tool(response + _request(record))] = units.pop(WEB_SEARCH)
-    if units:
+    if "claude" in model and (units.pop(CODE_EXECUTION, 0) or _has_container(record, response)):
+        units |= _container_time(call, _request(record))
+    if units or call.billed_units:
         listed = [BilledUnit(name, units[name]) for name in sorted(units)]
         call.billed_units = without_counted(listed, call.cache_write_1h_tokens)
 
 
-def _doubts(record: Record, call: Call, model: str) -> Iterator[str]:
-    tools, pieces = record.request or b"", record.bodies.get("request", [])
+def _has_container(record: Record, response: bytes) -> bool:
+    """One that is given files is billed even if no code runs. A span may not show either."""
+    if response and not response.startswith(NEUTRAL_REPLY):
+        return bool(_CONTAINER.search(response))
+    return b'"code_execution_20' in _tools(record)
+
+
+def _container_time(call: Call, request: bytes) -> dict[str, int]:
+    """It is free beside the newer tools for searching and fetching."""
+    if any(day >= _FIRST_WITH_FREE_CONTAINER for day in _DATED_WEB_TOOL.findall(request)):
+        return {}
+    return {CODE_EXECUTION: max(1, math.ceil((call.latency_ms or 0) / _CONTAINER_PERIOD_MS))}
+
+
+def _tools(record: Record) -> bytes:
+    pieces = record.bodies.get("request", [])
     if _NEUTRAL_TOOLS in pieces:
-        tools = pieces[pieces.index(_NEUTRAL_TOOLS) + 1]
+        return pieces[pieces.index(_NEUTRAL_TOOLS) + 1]
+    return record.request or b""
+
+
+def _doubts(record: Record, call: Call, model: str) -> Iterator[str]:
+    tools = _tools(record)
     if b"earch" in tools and (_SEARCH_TOOL.search(tools) or _GOOGLE_SEARCH.search(tools)):
         yield UNCOUNTED_SEARCH
     if "claude" in model and call.cache_read_tokens is None and call.cache_write_tokens is None:
@@ -95,8 +115,11 @@ def _doubts(record: Record, call: Call, model: str) -> Iterator[str]:
 
 def _take_terms(call: Call, terms: Mapping[str, Any]) -> None:
     """Many logs have only the tier and region that were asked for, which are seldom refused."""
-    asked = (terms.get(name) for name in ("speed", "service_tier"))
-    call.service_tier = call.service_tier or next((t for t in asked if t in _PAID_TIERS), None)
+    asked = (terms.get(name) for name in ("speed", "service_tier"))  # a voice's speed is a number
+    tiers = (values.or_none(values.code, tier.lower()) for tier in asked if isinstance(tier, str))
+    call.service_tier = call.service_tier or next(
+        (tier for tier in tiers if tier and tier not in _USUAL_TIERS), None
+    )
     if (region := values.or_none(values.code, terms.get("inference_geo"))) != "global":
         call.region = call.region or region
 
@@ -107,11 +130,8 @@ def _request(record: Record) -> bytes:
 
 
 def _hosted_tools(call: Call, model: str, response: bytes) -> dict[str, int]:
-    if response.startswith(_NEUTRAL_REPLY) and _NAMES_A_TOOL.search(response):
-        said = as_list(dig(jsontext.parsed(response), "messages"))
-        tools = (_hosted_tool(part) for message in said for part in as_list(dig(message, "parts")))
-        if uses := Counter(filter(None, tools)):
-            return dict(uses)
+    if uses := tool_uses(call, model, response):
+        return uses
     if always_searches(model) or (call.model_requested or "").endswith(":online"):  # OpenRouter's
         return {WEB_SEARCH: 1}
     may_cite = b"url_citation" in response or b"executed_tools" in response
@@ -119,21 +139,6 @@ def _hosted_tools(call: Call, model: str, response: bytes) -> dict[str, int]:
     if may_cite and b'"choices"' in response and _CITES_THE_WEB.search(response):
         return {WEB_SEARCH: 1}
     return {}
-
-
-def _hosted_tool(part: Any) -> str | None:
-    """An application's own tool may have the same name, and costs nothing."""
-    kind = str(dig(part, "type"))
-    name = str(dig(part, "name") or kind.removesuffix("_call")).removesuffix("_preview")
-    name = WEB_SEARCH if name == "google_search" else name
-    is_hosted = kind in (*_SERVERS_PARTS, f"{name}_call") or (
-        kind == "tool_call"
-        and (
-            str(dig(part, "id")).startswith(_SERVERS_IDS)
-            or first(part, "builtin", "providerExecuted") is True
-        )
-    )
-    return name if is_hosted and name in HOSTED_TOOLS and not _BROWSES.search(str(part)) else None
 
 
 def _search_tool(text: bytes) -> str:

@@ -5,7 +5,7 @@ from decimal import Decimal
 import pyarrow as pa
 from msgspec import Struct
 
-from replaylake.jobs.cost import polls
+from replaylake.jobs.cost import containers, polls
 from replaylake.jobs.cost.pricing import priced, quoter
 from replaylake.lake.changed_days import file_keys
 from replaylake.lake.tables.delta import FileSwap
@@ -73,6 +73,7 @@ def price_day(
     files: Files,
     *,
     restate: bool,
+    has_free_time: bool,
 ) -> DayUpdate:
     """Price these files, which the database has open, and add them to what `kept` describes."""
     condition = charges.IS_PRICEABLE if restate else charges.AWAITS_PRICE
@@ -89,7 +90,8 @@ def price_day(
     database.execute(f"CREATE TEMP TABLE old AS {_OLD} FROM ({source})")
     if not kept.call_files:
         polls.mark_repeats(database, kept.batches)
-    listed = priced(database, kept.day, "old", condition, quoter(book))
+    quote = containers.for_free(quoter(book)) if has_free_time else quoter(book)
+    listed = priced(database, kept.day, "old", condition, quote)
     new = _with_billed_costs(database, listed, book, restate=restate)
     database.execute(f"CREATE TEMP TABLE new AS {new}; CREATE TEMP TABLE sums AS {_NEW_SUMS}")
     swaps = {
@@ -120,6 +122,7 @@ def price_day(
         awaited=tuple(sorted(awaited)),
         awaited_digest=book.digest(awaited),
         batches=kept.batches,
+        container_periods=kept.container_periods,
     )
     return DayUpdate(entry, swaps, newly_priced, restated, departures, before, after)
 

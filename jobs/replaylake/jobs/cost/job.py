@@ -5,7 +5,7 @@ from datetime import date, datetime
 
 from msgspec import Struct, structs
 
-from replaylake.jobs.cost import history, polls
+from replaylake.jobs.cost import containers, history, polls
 from replaylake.jobs.cost.day import DayUpdate, Departure, day_task, price_day
 from replaylake.lake import audit
 from replaylake.lake.context import JobContext
@@ -72,9 +72,18 @@ def cost(
         )
 
         tasks = _tasks(writer, book, priced_days, restated)
+        entries = priced_days | {day: entry for day, (entry, _) in tasks.items()}
+        free = containers.days_with_free_time(entries.values())
 
         def update(database: Database, day: date) -> DayUpdate:
-            return price_day(writer.files, database, book, *tasks[day], restate=day in restated)
+            return price_day(
+                writer.files,
+                database,
+                book,
+                *tasks[day],
+                restate=day in restated,
+                has_free_time=day in free,
+            )
 
         progress.begin("Pricing", len(tasks))
         updates = []
@@ -121,6 +130,9 @@ def _tasks(
             tasks[day] = PricedDay(day), charges.on_day(writer.tables, day)
         if day in tasks:
             tasks[day] = structs.replace(tasks[day][0], batches=sums), tasks[day][1]
+    for day, (kept, opened) in tasks.items():
+        periods = (kept.container_periods or 0) + containers.count_periods(writer.store, opened)
+        tasks[day] = structs.replace(kept, container_periods=periods), opened
     return tasks
 
 

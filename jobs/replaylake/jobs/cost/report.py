@@ -8,6 +8,7 @@ from datetime import date
 import pyarrow as pa
 
 from replaylake.errors import ReplaylakeError, UsageError
+from replaylake.jobs.cost.containers import for_free
 from replaylake.jobs.cost.estimate import Estimate, Target
 from replaylake.jobs.cost.pricing import priced
 from replaylake.lake.lake import Lake
@@ -126,7 +127,7 @@ def _charges(database: Database, day: date, source: str, target: Target | None) 
         f"""CREATE TEMP TABLE actual AS SELECT *, cost AS old_cost, cache_saving AS old_saving,
         currency AS old_currency, unpriced_reason AS old_reason FROM ({source})"""
     )
-    repriced = priced(database, day, "actual", charges.IS_PRICEABLE, target.quote)
+    repriced = priced(database, day, "actual", charges.IS_PRICEABLE, for_free(target.quote))
     return f"""
         SELECT * REPLACE (old_cost AS cost, old_saving AS cache_saving, old_currency AS currency,
                 old_reason AS unpriced_reason),

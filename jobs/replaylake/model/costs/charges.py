@@ -35,11 +35,16 @@ IS_PRICEABLE = f"""(NOT {_reason_in(OF_THE_CALL)} AND (billed_cost IS NULL OR (
 # tells `us.` from `global.`.
 MODEL = """CASE WHEN contains(model_requested, '.' || model_returned) THEN model_requested
                 ELSE coalesce(model_returned, model_requested) END"""
-# OpenAI caches any prompt of 1,024 tokens or more, and these libraries drop its count of them.
-_LOST_CACHE_COUNT = """cache_read_tokens IS NULL AND input_tokens >= 1024 AND output_tokens > 0
+# OpenAI caches any prompt of 1,024 tokens or more. Some libraries drop its count of them, and any
+# library may write the GenAI conventions, so only those that were checked mean none by no count.
+_LOGS_CACHE_COUNT = (
+    r"opentelemetry\.instrumentation\.genai\.|pydantic.ai|strands|gen_ai$|gcp\.vertex"
+)
+_LOST_CACHE_COUNT = f"""cache_read_tokens IS NULL AND input_tokens >= 1024 AND output_tokens > 0
     AND provider IN ('openai', 'azure') AND (emitter = 'vercel-ai'
         OR scope = 'openinference.instrumentation.openai_agents'
-        OR scope = 'opentelemetry.instrumentation.openai_v2')"""
+        OR emitter = 'otel-genai' AND reader_version IS NOT NULL
+            AND NOT regexp_matches(coalesce(scope, ''), '^({_LOGS_CACHE_COUNT})'))"""
 _OWN_REASON = f"""CASE
     WHEN gateway_cache_hit THEN '{Reason.GATEWAY_CACHE_HIT}'
     WHEN status = 'error' AND coalesce(greatest(

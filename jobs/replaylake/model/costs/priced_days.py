@@ -41,6 +41,7 @@ class PricedDay(Struct, frozen=True):
     awaited: tuple[str, ...] = ()
     awaited_digest: str = ""
     batches: tuple[BatchSum, ...] = ()
+    container_periods: int | None = None
 
     def is_current(self, files: Mapping[str, list[DataFile]]) -> bool:
         now = file_keys(files[CALLS]), file_keys(files[RESIDUE])

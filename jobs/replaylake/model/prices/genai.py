@@ -30,8 +30,15 @@ _RATES = {name: f"{name}_mtok" for name in Rates.__struct_fields__ if name != "c
     f"cache_read_{kind}": f"cache_{kind}_read_mtok" for kind in ("audio", "image", "video")
 }
 _FEES = {WEB_SEARCH: "web_searches_kcount", FILE_SEARCH: "storage_searches_kcount"}
-# A fee for each request depends on its options, and no record counts the others.
-_BEYOND_OUR_COUNTS = ("requests_kcount", "output_citation_mtok")
+# Any other price may be for each call, or for something that no record counts.
+_KNOWN_PRICES = {
+    *_RATES.values(),
+    *_FEES.values(),
+    "output_reasoning_mtok",
+    # A call that is billed by these has no tokens, or a count that nothing explains.
+    *("audio_hours", "input_audio_hours", "input_mchars", "input_text_messages_kcount"),
+    *("input_document_kpages", "input_annotated_document_kpages"),
+}
 _ALSO_SOLD_AS = {"google": ["vertex_ai"]}
 _STANDARD_TIER_OF = {"groq": "on_demand"}
 _HALF_HOURS = [timedelta(minutes=minutes) for minutes in range(0, 24 * 60, 30)]
@@ -143,7 +150,7 @@ def _tariff(seller: str, model: types.ModelInfo, price: types.ModelPrice) -> Tar
     """A price that a snapshot cannot express gets no rates, so that its calls stay unpriced."""
     listed = {name: rate for name, rate in vars(price).items() if rate is not None}
     reasoning = listed.get("output_reasoning_mtok", price.output_mtok)
-    if any(map(listed.get, _BEYOND_OUR_COUNTS)) or reasoning != price.output_mtok:
+    if any(map(listed.get, listed.keys() - _KNOWN_PRICES)) or reasoning != price.output_mtok:
         return Tariff(per_million=Rates())
     given = {name: listed[theirs] for name, theirs in _RATES.items() if theirs in listed}
     given = genai_gaps.with_audio_rates(seller, given)

@@ -48,10 +48,12 @@ _RATES = {
 _TIERS = {"batches": "batch", **{n: n for n in ("flex", "priority", "ultrafast", "balanced")}}
 _FIELD = re.compile(rf"({'|'.join(_RATES)})(?:_above_(\d+)k_tokens)?(?:_({'|'.join(_TIERS)}))?")
 _MODES = (None, "chat", "completion", "responses", "embedding")
-_BEYOND_TOKEN_COUNTS = (
-    "input_cost_per_request",
-    "input_cost_per_query",
-    "citation_cost_per_token",
+# Any other cost may be for each call, or for something that no record counts. These are our rates,
+# for any tier, or fees for what a call's usage names, or the same price in another unit.
+_KNOWN_COST = re.compile(
+    rf"(explicit_)?({'|'.join(_RATES)}|output_cost_per_reasoning_token).*"
+    r"|(search_context|google_maps|code_interpreter|file_search|vector_store|computer_use)_.*"
+    r"|(in|out)put_(dbu_cost_.*|cost_per_(image|character|(video|audio)_per_second).*)"
 )
 _SURCHARGES = {
     "regional_processing_uplift_multiplier_eu": "eu",
@@ -158,7 +160,7 @@ def _tariffs(entry: Entry) -> tuple[Tariff, dict[str, Tariff]]:
                     band[_RATES[name[1]]] = _number(field, value, 6)
     if (
         not any(rates[None][0].values())  # the file writes an unknown price as zero too
-        or any(entry.get(field) for field in _BEYOND_TOKEN_COUNTS)
+        or any(entry[f] and "cost" in f and not _KNOWN_COST.fullmatch(f) for f in entry)
         or any(_reasoning_costs_extra(part) for _, part in parts)
     ):
         return Tariff(per_million=Rates()), {}

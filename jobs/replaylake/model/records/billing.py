@@ -24,7 +24,12 @@ WEB_SEARCH, FILE_SEARCH, MAPS_SEARCH = "web_search", "file_search", "maps_search
 PREVIEW_SEARCH, EITHER_SEARCH = "web_search_preview", "web_search_or_preview"
 SEARCH_TOOLS = (WEB_SEARCH, PREVIEW_SEARCH, EITHER_SEARCH)
 IMAGE_GENERATION = "image_generation"
-HOSTED_TOOLS = (*SEARCH_TOOLS, FILE_SEARCH, MAPS_SEARCH, "code_interpreter", IMAGE_GENERATION)
+# OpenAI's containers, and Anthropic's, which are counted in periods of five minutes.
+CODE_INTERPRETER, CODE_EXECUTION = "code_interpreter", "code_execution"
+HOSTED_TOOLS = (
+    *(*SEARCH_TOOLS, FILE_SEARCH, MAPS_SEARCH),
+    *(CODE_INTERPRETER, CODE_EXECUTION, IMAGE_GENERATION),
+)
 # By how much the counts miss the total that came with them.
 UNACCOUNTED_TOKENS = "unaccounted_tokens"
 # The request shows sound, or cache writes of an hour, and the usage does not say how much.

@@ -49,6 +49,10 @@ def _count_searches(reply: Reply, grounding: Any, fetched_pages: Any) -> None:
     reply.hosted_tools = {MAPS_SEARCH: uses or 1} if uses_maps else {WEB_SEARCH: uses}
     if dig(grounding, "retrievalQueries") and not uses_maps:  # of the customer's own data
         reply.hosted_tools["retrieval"] = 1
+    others = as_object(grounding).keys() - {"webSearchQueries", "retrievalQueries"}
+    reply.hosted_tools["other_search"] = sum(
+        len(as_list(grounding[name])) for name in others if name.endswith("Queries")
+    )
     if queries and not fetched_pages:  # the fee covers what a search adds to the prompt
         usage = dict(as_object(reply.usage_object))
         found, total = usage.pop("toolUsePromptTokenCount", 0), usage.get("totalTokenCount")

@@ -7,7 +7,7 @@ A name is its path in the object, in snake case: `promptTokensDetails.cachedToke
 import re
 from functools import lru_cache
 
-from replaylake.model.records.billing import FILE_SEARCH, MAPS_SEARCH, WEB_SEARCH
+from replaylake.model.records.billing import CODE_EXECUTION, FILE_SEARCH, MAPS_SEARCH, WEB_SEARCH
 
 HARMLESS = "harmless"  # not billed, or a part of another count that costs the same
 COUNT_MEANINGS = ("input", "output", "cache_read", "cache_write", "cache_write_1h", "reasoning")
@@ -47,6 +47,7 @@ _PATTERNS = {
     },
     **{f"output_{kind}": f"({_OUT}{kind}|{kind}_(output|candidates)){_TOKENS}" for kind in _MEDIA},
     WEB_SEARCH: ".*web_search_(requests|calls)|num_search_queries",
+    CODE_EXECUTION: "server_tool_use_code_execution_requests",
     "server_tools": ".*tool_calls_executed",
     FILE_SEARCH: ".*file_search_calls",
     MAPS_SEARCH: ".*google_maps_grounding_requests",
@@ -67,7 +68,10 @@ _PATTERNS = {
             "experimental_system_instruction_tokens",
             ".*(web_fetch|tool_search)_requests|.*tool_calls_requested",
             "cost_(?!details$).*|pydantic_ai_gateway_.*|requests",
-            ".*(_time|_time_sec|_duration|_latency|_ms|_per_sec|_per_second)|time_.*|latency_.*",
+            # Any other time may be billed, as that of audio or of a container is.
+            "(.*_)?(queue|prompt|completion|total|load|eval|predicted|response|first_token)"
+            "_(time|time_sec|duration|ms)",
+            ".*(_latency|_per_sec|_per_second)|time_.*|(.*_)?latency_.*",
             "iterations|batch_usage_by_(model|request).*",
         )
     ),

@@ -158,6 +158,8 @@ def _read(counts: dict[str, Any], parent: str, reading: _Reading, depth: int) ->
         if type(value) is dict or type(value) is list:
             if depth:
                 _read(_members(value), name, reading, depth - 1)
+            elif value:
+                reading.units[name] = 1
         elif meaning is None:
             is_figure = not isinstance(value, str) or "token" in name
             if is_figure and (number := values.or_none(values.number, value) or 0) > 0:
