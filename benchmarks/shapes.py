@@ -30,10 +30,17 @@ def read(dumps: Path) -> Iterator[Json]:
 
 
 def as_otlp(calls: Iterable[Json]) -> Iterator[Json]:
-    resource = {"attributes": _attributes({"service.name": "support"})}
-    for batch in _batches(map(_span, calls), _SPANS_PER_REQUEST):
-        scoped = {"scope": {"name": "opentelemetry.instrumentation.openai_v2"}, "spans": batch}
-        yield {"resourceSpans": [{"resource": resource, "scopeSpans": [scoped]}]}
+    return _requests(calls, "opentelemetry.instrumentation.openai_v2", _genai_attributes)
+
+
+def as_openinference(calls: Iterable[Json]) -> Iterator[Json]:
+    """The whole request and response, and each message again in attributes of its own."""
+    return _requests(calls, "openinference.instrumentation.openai", _openinference_attributes)
+
+
+def as_openllmetry(calls: Iterable[Json]) -> Iterator[Json]:
+    """Its numbered attributes, from which the request is rebuilt."""
+    return _requests(calls, "opentelemetry.instrumentation.openai.v1", _openllmetry_attributes)
 
 
 def as_litellm(calls: Iterable[Json]) -> Iterator[Json]:
@@ -107,6 +114,8 @@ def images(calls: Iterable[Json]) -> Iterator[Json]:
 
 SHAPES: dict[str, tuple[Callable[[Iterable[Json]], Iterator[Json]], int]] = {
     "otlp": (as_otlp, _LINES_PER_FILE // _SPANS_PER_REQUEST),
+    "openinference": (as_openinference, _LINES_PER_FILE // _SPANS_PER_REQUEST),
+    "openllmetry": (as_openllmetry, _LINES_PER_FILE // _SPANS_PER_REQUEST),
     "litellm": (as_litellm, _LINES_PER_FILE),
     "retrieval": (retrieval, _LINES_PER_FILE),
     "anonymous": (anonymous, _LINES_PER_FILE),
@@ -120,12 +129,34 @@ def reshape(shape: str, dumps: Path, out: Path) -> None:
     write(out, convert(read(dumps)), per_file)
 
 
-def _span(call: Json) -> Json:
-    request, response = call["request"], call["response"]
+def _requests(
+    calls: Iterable[Json], scope: str, describe: Callable[[Json, Json], Json]
+) -> Iterator[Json]:
+    resource = {"attributes": _attributes({"service.name": "support"})}
+    for batch in _batches(calls, _SPANS_PER_REQUEST):
+        spans = [_span(call, describe(call["request"], call["response"])) for call in batch]
+        scoped = {"scope": {"name": scope}, "spans": spans}
+        yield {"resourceSpans": [{"resource": resource, "scopeSpans": [scoped]}]}
+
+
+def _span(call: Json, attributes: Json) -> Json:
     start = int(datetime.fromisoformat(call["ts"]).timestamp() * 1000) * 10**6
+    who = {"tenant.id": call["tenant_id"], "user.id": call["user_ref"]}
+    return {
+        "traceId": call["trace_id"],
+        "spanId": call["call_id"],
+        "name": f"chat {call['request']['model']}",
+        "kind": 3,
+        "startTimeUnixNano": str(start),
+        "endTimeUnixNano": str(start + call["latency_ms"] * 10**6),
+        "attributes": _attributes(attributes | who),
+    }
+
+
+def _genai_attributes(request: Json, response: Json) -> Json:
     choice = response["choices"][0]
     reply = _genai(choice["message"]) | {"finish_reason": choice["finish_reason"]}
-    attributes = {
+    return {
         "gen_ai.operation.name": "chat",
         "gen_ai.provider.name": "openai",
         "gen_ai.request.model": request["model"],
@@ -136,18 +167,65 @@ def _span(call: Json) -> Json:
         "gen_ai.input.messages": _text(list(map(_genai, request["messages"]))),
         "gen_ai.output.messages": _text([reply]),
         "gen_ai.tool.definitions": _text(request["tools"]),
-        "tenant.id": call["tenant_id"],
-        "user.id": call["user_ref"],
+    }
+
+
+def _openinference_attributes(request: Json, response: Json) -> Json:
+    def message(given: Json) -> Json:
+        uses = [{"tool_call": use} for use in given.get("tool_calls") or ()]
+        return {"message": given | {"tool_calls": uses}}
+
+    choice = response["choices"][0]
+    about = {
+        "tools": [{"tool.json_schema": json.dumps(tool)} for tool in request["tools"]],
+        "invocation_parameters": json.dumps({n: request[n] for n in ("model", "temperature")}),
+        "input_messages": list(map(message, request["messages"])),
+        "token_count.prompt": response["usage"]["prompt_tokens"],
+        "token_count.completion": response["usage"]["completion_tokens"],
+        "output_messages": [message(choice["message"])],
+        "finish_reason": choice["finish_reason"],
+        "system": "openai",
+        "model_name": response["model"],
     }
     return {
-        "traceId": call["trace_id"],
-        "spanId": call["call_id"],
-        "name": f"chat {request['model']}",
-        "kind": 3,
-        "startTimeUnixNano": str(start),
-        "endTimeUnixNano": str(start + call["latency_ms"] * 10**6),
-        "attributes": _attributes(attributes),
+        "input.value": json.dumps(request, ensure_ascii=False),
+        "input.mime_type": "application/json",
+        "output.value": _text(response),
+        "output.mime_type": "application/json",
+        **dict(_flattened("llm", about)),
+        "openinference.span.kind": "LLM",
     }
+
+
+def _openllmetry_attributes(request: Json, response: Json) -> Json:
+    def message(given: Json) -> Json:
+        uses = [{"id": use["id"], **use["function"]} for use in given.get("tool_calls") or ()]
+        return given | {"tool_calls": uses}
+
+    choice, usage = response["choices"][0], response["usage"]
+    tools = [tool["function"] for tool in request["tools"]]
+    functions = [tool | {"parameters": json.dumps(tool["parameters"])} for tool in tools]
+    about = {
+        "system": "openai",
+        "request.model": request["model"],
+        "prompt": list(map(message, request["messages"])),
+        "response": {"model": response["model"], "id": response["id"]},
+        "usage": {name: usage[name] for name in ("prompt_tokens", "completion_tokens")},
+        "completion": [{"finish_reason": choice["finish_reason"], **message(choice["message"])}],
+    }
+    return {
+        "llm.request.type": "chat",
+        **dict(_flattened("gen_ai", about)),
+        **dict(_flattened("llm.request.functions", functions)),
+    }
+
+
+def _flattened(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict | list):
+        for inner, each in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _flattened(f"{name}.{inner}", each)
+    elif value is not None:
+        yield name, value
 
 
 def _genai(message: Json) -> Json:
