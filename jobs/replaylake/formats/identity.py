@@ -3,15 +3,16 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from replaylake.lake.policy import IdentityPolicy
 from replaylake.wire import jsontext, values
 
 
-class UsualNames(Struct, frozen=True):
+class UsualNames(Struct, frozen=True, cache_hash=True):
     """Where an emitter's users tend to put each id, in the order to try."""
 
     tenant: tuple[str, ...]
@@ -30,23 +31,41 @@ class Who(Struct, frozen=True, gc=False):
 
 def identify(scopes: Sequence[Mapping[str, Any]], usual: UsualNames, policy: IdentityPolicy) -> Who:
     """Raises `UnfitError` for a tenant that no column can hold: it must not pass for none."""
-
-    def first(given: tuple[str, ...], usual_names: tuple[str, ...]) -> str | None:
-        names = given + usual_names if policy.usual_attributes or not given else given
-        starts = _starts(names)
-        holders = [scope for scope in scopes if not starts.isdisjoint(scope)]
-        for name in names if holders else ():
-            for scope in holders:
-                if found := _as_id(name, _look_up(scope, name)):
-                    return found
-        return None
-
-    tenant, user = first(policy.tenant, usual.tenant), first(policy.user, usual.user)
+    names, starts = _names_to_try(
+        usual, policy.usual_attributes, policy.tenant, policy.user, policy.session
+    )
+    ids: list[str | None] = []
+    for places in _places(names, *map(starts.intersection, scopes)):
+        found = None
+        for name, scope in places:
+            if found := _as_id(name, _look_up(scopes[scope], name)):
+                break
+        ids.append(found)
+    tenant, user, session = ids
     return Who(
         values.identifier(policy.tenants.get(tenant, tenant)) if tenant else None,
         policy.users.get(user, user) if user else None,
-        first(policy.session, usual.session),
+        session,
     )
+
+
+@lru_cache(maxsize=64)
+def _names_to_try(
+    usual: UsualNames, adds_usual: bool, *given: tuple[str, ...]
+) -> tuple[UsualNames, frozenset[str]]:
+    """Also the members through which one of them can be found. Most spans have few of those."""
+    pairs = zip(given, structs.astuple(usual), strict=True)
+    names = [own + others if adds_usual or not own else own for own, others in pairs]
+    return UsualNames(*names), frozenset[str]().union(*map(_starts, chain(*names)))
+
+
+@lru_cache(maxsize=1024)
+def _places(names: UsualNames, *members: frozenset[str]) -> list[list[tuple[str, int]]]:
+    """For each id, the names that may be found, each with the number of its scope."""
+    return [
+        [(name, n) for name in of_id for n, held in enumerate(members) if held & _starts(name)]
+        for of_id in structs.astuple(names)
+    ]
 
 
 def _look_up(scope: Mapping[str, Any], name: str) -> Any:
@@ -63,10 +82,8 @@ def _look_up(scope: Mapping[str, Any], name: str) -> Any:
     return None
 
 
-@lru_cache(maxsize=64)
-def _starts(names: tuple[str, ...]) -> frozenset[str]:
-    """The members through which one of these names can be found. Most spans have none."""
-    return frozenset(names).union(outer for name in names for outer, _ in _cuts(name))
+def _starts(name: str) -> set[str]:
+    return {name, *(outer for outer, _ in _cuts(name))}
 
 
 @lru_cache(maxsize=1024)

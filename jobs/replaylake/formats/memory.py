@@ -2,7 +2,10 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
+
+import msgspec
+from xxhash import xxh3_64_intdigest
 
 T = TypeVar("T")
 
@@ -10,6 +13,7 @@ _MOST_BYTES = 40 << 20
 _GENERATION_BYTES = 32 << 20
 _BYTES_PER_PIECE = 250
 _BYTES_PER_REQUEST = 2 << 10  # its objects, which outweigh a small body
+_pack = msgspec.msgpack.Encoder().encode
 
 
 class Readings(dict[bytes, T]):
@@ -26,6 +30,32 @@ class Readings(dict[bytes, T]):
         self._size += len(text) + _BYTES_PER_PIECE
         found = self[text] = self._earlier.pop(text) if text in self._earlier else self._read(text)
         return found
+
+
+def remembered(read: Callable[[Any], T], most_bytes: int = 4 << 20) -> Callable[[Any], T]:
+    """For a pure function of a JSON value. Its results are shared, so nobody may change them.
+
+    Unlike `lru_cache`, this takes lists and objects, tells 1 from 1.0, and is quick on long text.
+    """
+    known: dict[int, tuple[bytes, T]] = {}
+    size = 0
+
+    def recall(value: Any) -> T:
+        nonlocal size
+        try:
+            text = _pack(value)
+        except (UnicodeEncodeError, OverflowError):
+            return read(value)
+        found = known.get(key := xxh3_64_intdigest(text))
+        if found is None or found[0] != text:
+            if size > most_bytes:
+                known.clear()
+                size = 0
+            size += len(text) + _BYTES_PER_PIECE
+            found = known[key] = text, read(value)
+        return found[1]
+
+    return recall
 
 
 class Latest(Generic[T]):

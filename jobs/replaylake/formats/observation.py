@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
+from functools import lru_cache
 from typing import Any
 
 from msgspec import Struct, field, structs
@@ -131,9 +132,15 @@ def call_record(origin: Origin, seen: CallObservation) -> Record:
     )
     record = Record(call, People(origin.who.user, origin.who.session))
     for name, value in seen.columns.items():
-        if (converted := values.or_none(_COLUMNS[name], value)) is not None:
+        if value is None:
+            continue
+        try:  # not `or_none`, since this runs for each column of each call
+            converted = _COLUMNS[name](value)
+        except values.UnfitError:
+            converted = None
+        if converted is not None:
             setattr(call, name, converted)
-        elif value not in (None, "", []):
+        elif value not in ("", []):
             call.unparsed_fields += (name,)
     if call.finish_reason and (logged := seen.columns["finish_reason"]) != call.finish_reason:
         note_finish_reason(call, logged)
@@ -151,7 +158,8 @@ def call_record(origin: Origin, seen: CallObservation) -> Record:
         take_logged_request(record, call, seen.wire_request)
     else:
         grade.regrade(call, add=[grade.NO_CONTENT])
-    grade.regrade_for_refs(call)
+    if call.refs:
+        grade.regrade_for_refs(call)
     explain_usage(call, has_response=True)
     take_billing_signs(record, call)
     return record
@@ -159,11 +167,22 @@ def call_record(origin: Origin, seen: CallObservation) -> Record:
 
 def _name_provider(call: Call) -> None:
     """A gateway's record has the provider that it used, and the model as it is priced."""
-    call.provider = canonical_provider(call.provider)
-    for name in ("model_requested", "model_returned") if call.vantage != "gateway" else ():
-        if "/" in (model := getattr(call, name) or "") or ":" in model:
-            call.provider, model = split_model_id(model, call.provider)
-            setattr(call, name, model)
+    if call.vantage == "gateway":
+        call.provider = canonical_provider(call.provider)
+    else:
+        names = _plain_names(call.provider, call.model_requested, call.model_returned)
+        call.provider, call.model_requested, call.model_returned = names
+
+
+@lru_cache(maxsize=256)
+def _plain_names(provider: str | None, *models: str | None) -> tuple[str | None, ...]:
+    provider, plain = canonical_provider(provider), []
+    for model in models:
+        name = model
+        if model and ("/" in model or ":" in model):
+            provider, name = split_model_id(model, provider)
+        plain.append(name)
+    return provider, *plain
 
 
 def step_record(origin: Origin, seen: StepObservation) -> Record:

@@ -23,6 +23,8 @@ _REPR_COLUMNS = {
 
 def take_pydantic_ai(span: Span, content: Content) -> None:
     """It lists all tools, and the schema of the answer, in an attribute of its own."""
+    if "model_request_parameters" not in span.attributes:
+        return
     given = parsed_object(span.get("model_request_parameters"))
     if "function_tools" not in given:
         return

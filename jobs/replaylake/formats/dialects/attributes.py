@@ -1,6 +1,7 @@
 """What several dialects need: JSON held in an attribute, and lists flattened into many."""
 
-from contextlib import suppress
+from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 from replaylake.capture.endpoints import host_in, provider_at
@@ -23,9 +24,10 @@ def parsed(value: Any) -> Any:
     """The JSON that an attribute holds, or None if it holds none."""
     if not isinstance(value, str):
         return value
-    with suppress(ValueError, RecursionError):
+    try:
         return jsontext.loads(jsontext.to_bytes(value))
-    return None
+    except (ValueError, RecursionError):
+        return None
 
 
 def parsed_object(value: Any) -> Json:
@@ -80,18 +82,30 @@ def take_usage(span: Span, attributes: dict[str, str], provider: Any, model: Any
     counts = {name: span.attributes[attribute] for attribute, name in attributes.items()}
     as_written = {}  # so that one that cannot be read is named in `unparsed_fields`
     for attribute, name in attributes.items():
-        if (meaning := meaning_of("", name)[1]) in COUNT_MEANINGS:
-            as_written[f"{meaning}_tokens"] = span.take(attribute) or None
+        if column := _count_column(name):
+            as_written[column] = span.attributes.pop(attribute, None) or None
     usage = settle_usage(counts, provider=provider, model=model, library=span.scope)
     return as_written | usage.columns()
 
 
+@lru_cache(maxsize=1024)
+def _count_column(name: str) -> str | None:
+    meaning = meaning_of("", name)[1]
+    return f"{meaning}_tokens" if meaning in COUNT_MEANINGS else None
+
+
 def whereabouts(span: Span) -> Json:
     """Its library and endpoint. An SDK names its maker as the provider, whatever the host."""
-    host = host_in(span.get("server.address", "gen_ai.openai.api_base", "llm.openai.api_base"))
-    is_on_vertex = span.scope.endswith("vertexai")  # these libraries name Google as the provider
+    address = span.get("server.address", "gen_ai.openai.api_base", "llm.openai.api_base")
+    return _whereabouts(span.scope, str(address or ""))
+
+
+@lru_cache(maxsize=256)
+def _whereabouts(scope: str, address: str) -> Json:
+    host = host_in(address)
+    is_on_vertex = scope.endswith("vertexai")  # these libraries name Google as the provider
     found = {
-        "scope": span.scope,
+        "scope": scope,
         "provider": provider_at(host) or ("vertex_ai" if is_on_vertex else None),
         "region": region_of(host),
     }
@@ -103,11 +117,11 @@ def providers_id(given: Any) -> Any:
     return None if str(given).startswith(("run-", "lc_run-")) else given
 
 
-def with_prefix(span: Span, *prefixes: str) -> dict[str, str]:
+def with_prefix(names: Iterable[str], *prefixes: str) -> dict[str, str]:
     """The attributes that start so, each with the rest of its name."""
     return {
         name: name.removeprefix(prefix)
-        for name in span.attributes
+        for name in names
         if name.startswith(prefixes)
         for prefix in prefixes
         if name.startswith(prefix)

@@ -1,5 +1,9 @@
 """The OpenTelemetry GenAI conventions, with content in attributes, in a log or by reference."""
 
+from functools import lru_cache
+
+from msgspec import Struct
+
 from replaylake.formats.dialects import agents, span_events
 from replaylake.formats.dialects.attributes import (
     parsed,
@@ -51,6 +55,7 @@ _COLUMNS = {
     "template_id": ("gen_ai.prompt.name",),
     "template_version": ("gen_ai.prompt.version",),
 }
+_NO_COLUMNS = dict.fromkeys(_COLUMNS)
 _USAGE = ("gen_ai.usage.", "anthropic.usage.", "llm.usage.")
 # Counts and terms that lie elsewhere, each with its name in a usage object.
 _STRAY_USAGE = {
@@ -63,6 +68,35 @@ _PARAMETERS = {
     "previous_response.id": "previous_response_id",
     "reasoning.level": "reasoning_effort",
 }
+
+
+class _Layout(Struct, frozen=True):
+    """Which attributes hold what. An application's spans repeat a few sets of names."""
+
+    parameters: list[tuple[str, str]]  # each with its name in the request
+    columns: list[tuple[str, list[str]]]
+    counts: dict[str, str]  # each with its name in a usage object
+    sections: list[tuple[str, str, bool]]  # the name, its attribute, and whether it has a reference
+
+
+@lru_cache(maxsize=256)
+def _layout(names: tuple[str, ...]) -> _Layout:
+    parameters = sorted(with_prefix(names, _REQUEST).items())
+    stray = {name: same for name, same in _STRAY_USAGE.items() if name in names}
+    return _Layout(
+        parameters=[(attribute, _PARAMETERS.get(name, name)) for attribute, name in parameters],
+        columns=[
+            (column, given)
+            for column, attributes in _COLUMNS.items()
+            if (given := [name for name in attributes if name in names])
+        ],
+        counts=stray | with_prefix(names, *_USAGE),
+        sections=[
+            (name, attribute, has_ref)
+            for name, attribute in _SECTIONS.items()
+            if (has_ref := f"{attribute}_ref" in names) or attribute in names
+        ],
+    )
 
 
 def read(span: Span) -> CallObservation | StepObservation | None:
@@ -87,29 +121,35 @@ def read(span: Span) -> CallObservation | StepObservation | None:
     return _read_step(span, "chain") if "gen_ai.operation.name" in span.attributes else None
 
 
-def read_call(span: Span, emitter: str) -> CallObservation:
-    """Dialects that extend these conventions start from here."""
-    for event in span.events:  # where SDKs with no logs pipeline put the details
+def take_details(span: Span) -> None:
+    """SDKs with no logs pipeline put them in an event."""
+    for event in span.events:
         if event["name"] == _DETAILS_EVENT:
             span.attributes = event["attributes"] | span.attributes
             event["attributes"] = {}
-    seen = CallObservation(emitter=emitter, content=(content := Content(_take_parameters(span))))
+
+
+def read_call(span: Span, emitter: str) -> CallObservation:
+    """Dialects that extend these conventions start from here."""
+    take_details(span)
+    layout = _layout(tuple(span.attributes))
+    content = Content(_take_parameters(span, layout))
     content.is_chat = span.get("gen_ai.operation.name") != "embeddings"
-    seen.columns = {column: span.take(*names) for column, names in _COLUMNS.items()}
+    seen = CallObservation(emitter=emitter, content=content, columns=_NO_COLUMNS.copy())
+    for column, names in layout.columns:
+        seen.columns[column] = span.take(*names)
     seen.columns["model_requested"] = content.parameters.get("model")
-    stray = {name: same for name, same in _STRAY_USAGE.items() if name in span.attributes}
     model = seen.columns["model_returned"] or seen.columns["model_requested"]
-    counts = stray | with_prefix(span, *_USAGE)
-    seen.columns |= take_usage(span, counts, seen.columns["provider"], model)
+    seen.columns |= take_usage(span, layout.counts, seen.columns["provider"], model)
     # Bedrock's answers have no id of their own. Its logs, and the recorder, use the request's.
     request_id = None if span.error else span.get("aws.request_id")
     seen.columns["response_id"] = providers_id(seen.columns["response_id"]) or request_id
     reasons = span.get("gen_ai.response.finish_reasons")
     seen.columns["finish_reason"] = next(iter(as_list(parsed(reasons) or reasons)), None)
     seen.http_status = span.get("http.response.status_code")
-    for name, attribute in _SECTIONS.items():
+    for name, attribute, has_ref in layout.sections:
         section = take_section(span, attribute, name)
-        location = values.or_none(values.identifier, span.get(f"{attribute}_ref"))
+        location = has_ref and values.or_none(values.identifier, span.get(f"{attribute}_ref"))
         if location and not (section and section.pieces):
             seen.refs.append(Ref(role=name, location=location.partition("?")[0], state="missing"))
         elif section:
@@ -142,10 +182,8 @@ def _may_be_responses(span: Span, columns: Json) -> bool:
     return not is_told and "openai" in str(columns["provider"]).lower()
 
 
-def _take_parameters(span: Span) -> Json:
-    names = sorted(name for name in span.attributes if name.startswith(_REQUEST))
-    given = {name.removeprefix(_REQUEST): span.attributes.pop(name) for name in names}
-    found = {_PARAMETERS.get(name, name): value for name, value in given.items()}
+def _take_parameters(span: Span, layout: _Layout) -> Json:
+    found = {name: span.attributes.pop(attribute) for attribute, name in layout.parameters}
     found["service_tier"] = span.get(
         "openai.request.service_tier",
         "gen_ai.openai.request.service_tier",

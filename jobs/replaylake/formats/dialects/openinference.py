@@ -80,7 +80,7 @@ def read(span: Span) -> CallObservation | StepObservation | None:
     else:
         seen.columns["model_requested"] = seen.columns["model_requested"] or model
 
-    counts = with_prefix(span, "llm.token_count.")
+    counts = with_prefix(span.attributes, "llm.token_count.")
     seen.columns |= take_usage(span, counts, seen.columns["provider"], model)
 
     if agents.take_agents_sdk(span, seen):

@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from replaylake.formats import held
+from replaylake.formats.memory import remembered
 from replaylake.formats.neutral import hidden_history, sections
 from replaylake.formats.neutral.parameters import neutral_parameters
 from replaylake.formats.neutral.sections import Section
@@ -24,6 +25,7 @@ READERS: dict[str, Callable[[Any], Section]] = {
     "messages": sections.messages,
     REPLY: sections.reply,
 }
+_GLUE = {name: b',"%b":' % name.encode() for name in READERS if name != REPLY}
 _SAMPLING: dict[str, Callable[[Any], Any]] = {
     "temperature": values.number,
     "top_p": values.number,
@@ -49,19 +51,37 @@ class Content(Struct):
     is_chat: bool = True
 
 
+class _Parameters(Struct, frozen=True):
+    members: dict[str, Any]
+    text: bytes
+    sampling: tuple[Any, ...]  # in the order of `_SAMPLING`
+    gaps: set[str]
+
+
+@remembered
+def _read_parameters(given: dict[str, Any]) -> _Parameters:
+    members = neutral_parameters(given)
+    sampling = [values.or_none(convert, members.get(name)) for name, convert in _SAMPLING.items()]
+    is_stored = any(dig(members, *path) for path in _STORED_STATE)
+    gaps = held.gaps_of(bool(members.get("previous_response_id")), is_stored, held.is_held(members))
+    return _Parameters(members, sections.encode(members), tuple(sampling), gaps)
+
+
 def take_content(record: Record, call: Call, content: Content) -> None:
-    found = {name: section for name, section in content.sections.items() if section.pieces}
-    parameters = neutral_parameters(content.parameters)
-    for name, convert in _SAMPLING.items():
-        setattr(call, name, values.or_none(convert, parameters.get(name)))
-    record.terms = parameters
-    # What only the emitter's own form showed, such as a section that it had cut.
-    given = {*call.replay_gaps}.union(*(s.gaps for s in content.sections.values() if not s.pieces))
-    gaps = _without_echoes(given.union(*(section.gaps for section in found.values())))
-    is_stored = any(dig(parameters, *path) for path in _STORED_STATE)
-    previous = parameters.get("previous_response_id")
-    gaps |= held.gaps_of(bool(previous), is_stored, held.is_held(parameters))
-    if previous:
+    parameters = _read_parameters(content.parameters)
+    call.temperature, call.top_p, call.max_tokens, call.seed = parameters.sampling
+    record.terms = parameters.members
+    found: dict[str, Section] = {}
+    given = {*call.replay_gaps}  # what only the emitter's own form showed, such as a cut section
+    gaps: set[str] = set()
+    for name, section in content.sections.items():
+        if section.pieces:
+            found[name] = section
+            gaps |= section.gaps
+        else:
+            given |= section.gaps
+    gaps = _without_echoes(gaps | given) | parameters.gaps
+    if previous := parameters.members.get("previous_response_id"):
         call.previous_response_id = values.or_none(values.identifier, previous)
         gaps.discard(grade.MAYBE_HISTORY)
     if "messages" not in found and not gaps & {grade.TRUNCATED, grade.REDACTED}:
@@ -78,23 +98,27 @@ def take_content(record: Record, call: Call, content: Content) -> None:
         gaps |= hidden_history.measure(call, found, gaps)
         if hidden_history.is_ruled_out(call, found):
             gaps.discard(grade.MAYBE_HISTORY)
-    call.api, call.replay_gaps = NEUTRAL_API if content.is_chat else NEUTRAL_OTHER_API, ()
-    grade.regrade(call, add=gaps)
+    call.api = NEUTRAL_API if content.is_chat else NEUTRAL_OTHER_API
+    call.replay_grade, call.replay_gaps = grade.graded(gaps)
     _add_notes(call, *sorted(gaps - given), *[ALL_TOOLS_NOTE] * content.lists_all_tools)
+    _take_bodies(record, call, parameters.text, found)
 
-    bodies = {"parameters": [sections.encode(parameters)]} | {
-        name: found[name].pieces for name in READERS if name in found
-    }
-    if REPLY in bodies:
-        record.bodies["response"] = [b"%b%b}" % (REPLY_START, bodies.pop(REPLY)[0])]
+
+def _take_bodies(record: Record, call: Call, parameters: bytes, found: dict[str, Section]) -> None:
+    if REPLY in found:
+        record.bodies["response"] = [b"%b%b}" % (REPLY_START, found[REPLY].pieces[0])]
     record.opening = found["messages"].opening if "messages" in found else None
-    is_partial = any(_awaits(call, name) for name in ("system", "tools"))
+    is_partial = _awaits(call, "system") or _awaits(call, "tools")
     if "messages" not in found or is_partial or str(call.scope).startswith(STRANDS):
-        record.bodies |= bodies  # assembly joins these with what comes in other records or files
+        # Assembly joins these with what comes in other records or files.
+        record.bodies["parameters"] = [parameters]
+        record.bodies |= {name: found[name].pieces for name in _GLUE if name in found}
         return
-    request = record.bodies["request"] = []
-    for name, pieces in bodies.items():
-        request += [b'%b"%b":' % (b"," if request else b"{", name.encode()), *pieces]
+    request = record.bodies["request"] = [b'{"parameters":', parameters]
+    for name, glue in _GLUE.items():
+        if name in found:
+            request.append(glue)
+            request += found[name].pieces
     request.append(b"}")
 
 
@@ -151,7 +175,7 @@ def _listed(data: bytes) -> Any:
 
 
 def _awaits(call: Call, name: str) -> bool:
-    return any(ref.role == name for ref in call.refs)
+    return bool(call.refs) and any(ref.role == name for ref in call.refs)
 
 
 def _without_echoes(gaps: set[str]) -> set[str]:

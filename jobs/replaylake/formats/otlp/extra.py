@@ -6,6 +6,8 @@ a body is listed in `moved` by that name. Most spans have the same list, so it i
 
 import re
 from functools import lru_cache
+from itertools import filterfalse, repeat
+from operator import attrgetter
 from typing import Any
 
 from replaylake.formats import observation
@@ -24,35 +26,31 @@ _COLUMNS = (
 # A framework's whole result, of which a converted reply lacks the usage, ids and errors.
 _RESULTS = ("llm_response", ".output", "Outputs", "output.value")
 _LONGEST_LABEL = 200
+_KEPT = ("scope", "is_log", "status_message", "dropped_attributes", "body", "events", "links")
+_kept_of = attrgetter(*_KEPT)
 
 
 def extra_body(span: Span, delivered: Json, resource: bytes, record: Record) -> list[bytes]:
     """`span` is as its dialect left it, and `delivered` has the attributes that it came with."""
-    facts, moved = record.facts, {}
-    columns = {(type(v), v): name for name in _COLUMNS if (v := getattr(facts, name, None))}
-    attributes = dict(span.attributes)
-    for name, value in delivered.items():
-        if name in attributes or is_flattened(name):
-            continue
+    stored = list(map(getattr, repeat(record.facts), _COLUMNS, repeat(None)))
+    columns = dict(zip(zip(map(type, stored), stored, strict=True), _COLUMNS, strict=True))
+    attributes, moved = span.attributes.copy(), {}
+    for name in filterfalse(is_flattened, filterfalse(span.attributes.__contains__, delivered)):
+        value = delivered[name]
         is_label = _is_label(value)
-        if is_label and not isinstance(value, list) and (type(value), value) in columns:
-            moved[name] = columns[type(value), value]
+        is_scalar = is_label and value and not isinstance(value, list)
+        if is_scalar and (column := columns.get((type(value), value))):
+            moved[name] = column
         elif isinstance(value, str) and (body := _body_that_is(value, record)):
             moved[name] = body
         elif is_label or (name.endswith(_RESULTS) and has_converted_reply(record)):
             attributes[name] = value
-    rest = {
-        "name": span.name,
-        "scope": span.scope,
-        "is_log": span.is_log,
-        "status_message": span.status_message,
-        "dropped_attributes": span.dropped_attributes,
-        "body": span.body,
-        "events": span.events,
-        "links": span.links,
-        "attributes": attributes,
-    }
-    given = {name: value for name, value in rest.items() if value or name == "name"}
+    given: Json = {"name": span.name}
+    for name, value in zip(_KEPT, _kept_of(span), strict=True):
+        if value:
+            given[name] = value
+    if attributes:
+        given["attributes"] = attributes
     # In pieces that the other spans of a thread tend to repeat.
     start = b'{"resource":%b,"moved":%b,' % (resource, encode(moved))
     return [start, observation.envelope_text(given)[1:]]
@@ -73,9 +71,9 @@ def _is_label(value: Any) -> bool:
 
 def _body_that_is(text: str, record: Record) -> str | None:
     for name, pieces in record.bodies.items():
-        whole = record.request if name == "request" and record.request else None
-        whole = whole or (pieces[0] if len(pieces) == 1 else b"")
-        may_be = name in ("request", "response") and len(whole) >= len(text) > 0
+        whole = (name == "request" and record.request) or (pieces[0] if len(pieces) == 1 else b"")
+        # A character has one to four bytes.
+        may_be = 0 < len(text) <= len(whole) <= 4 * len(text) and name in ("request", "response")
         if may_be and whole == jsontext.to_bytes(text):
             return name
     return None

@@ -3,7 +3,7 @@
 from collections import Counter
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -56,16 +56,16 @@ def to_finding(
 
     `repeats` counts, within one export request, the logs that nothing else tells apart.
     """
-    as_delivered = msgspec.structs.replace(span, attributes=dict(span.attributes))
-    # A dialect may move an event's attributes to the span, and take them there.
-    in_events = {name: v for event in span.events for name, v in event["attributes"].items()}
+    delivered = span.attributes.copy()
+    as_delivered = msgspec.structs.replace(span, attributes=delivered)
+    in_events = _of_events(span) if span.events else {}
     seen = sight(span)
     if seen is None:
         return None
     digest = _digest(as_delivered, resource)
-    for event in span.events:
-        in_events = {name: v for name, v in in_events.items() if name not in event["attributes"]}
-    extra = partial(extra_body, span, in_events | as_delivered.attributes, resource.text)
+    if in_events:  # a dialect may move an event's attributes to the span, and take them there
+        stayed = _of_events(span)
+        delivered = {name: v for name, v in in_events.items() if name not in stayed} | delivered
     if isinstance(seen, MessageObservation):
         if not (span.trace_id and span.span_id):
             raise UnfitError("a message needs the ids of its call's span")
@@ -73,7 +73,8 @@ def to_finding(
         digest = xxh3_128(b"%b%d" % (digest, repeats[digest])).digest()
         origin = _origin(as_delivered, resource, settings, digest)
         record = message_record(origin, seen, position=repeats[moment])
-        return observation.finish(record, extra(record) if span.attributes else ())
+        extra = extra_body(span, delivered, resource.text, record) if span.attributes else []
+        return observation.finish(record, extra)
     origin = _origin(as_delivered, resource, settings, digest)
     if isinstance(seen, CallObservation):
         seen.columns = resource.columns | {k: v for k, v in seen.columns.items() if v is not None}
@@ -87,7 +88,11 @@ def to_finding(
     else:
         seen.failed |= bool(span.error)
         record = observation.step_record(origin, seen)
-    return observation.finish(record, extra(record))
+    return observation.finish(record, extra_body(span, delivered, resource.text, record))
+
+
+def _of_events(span: Span) -> Json:
+    return {name: value for event in span.events for name, value in event["attributes"].items()}
 
 
 def with_owner(

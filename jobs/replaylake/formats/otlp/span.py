@@ -11,6 +11,7 @@ from replaylake.wire.values import UnfitError
 Json = dict[str, Any]
 
 _HEX = re.compile(r"[0-9a-fA-F]+")
+_PLAIN_IDS = {size: re.compile(f"(?!0+$)[0-9a-f]{{{2 * size}}}").fullmatch for size in (8, 16)}
 _FAILED = (2, "2", "STATUS_CODE_ERROR")
 
 
@@ -35,9 +36,8 @@ class Span(Struct, kw_only=True, gc=False):
 
     def get(self, *names: str) -> Any:
         """The first of these attributes that is there."""
-        attributes = self.attributes
         for name in names:
-            if name in attributes and (value := attributes[name]) is not None:
+            if (value := self.attributes.get(name)) is not None:
                 return value
         return None
 
@@ -70,23 +70,25 @@ def read_span(given: Json, scope: str) -> Span:
         failed=status.get("code") in _FAILED,
         status_message=status.get("message") or None,
         dropped_attributes=int(given.get("droppedAttributesCount") or 0),
-        events=[
-            {
-                "name": event.get("name") or "",
-                "time": int(event.get("timeUnixNano") or 0),
-                "attributes": read_attributes(event.get("attributes")),
-            }
-            for event in given.get("events") or ()
-        ],
-        links=[
-            {
-                "trace_id": _id(link.get("traceId"), 16),
-                "span_id": _id(link.get("spanId"), 8),
-                "attributes": read_attributes(link.get("attributes")),
-            }
-            for link in given.get("links") or ()
-        ],
+        events=list(map(_event, given.get("events") or ())),
+        links=list(map(_link, given.get("links") or ())),
     )
+
+
+def _event(given: Json) -> Json:
+    return {
+        "name": given.get("name") or "",
+        "time": int(given.get("timeUnixNano") or 0),
+        "attributes": read_attributes(given.get("attributes")),
+    }
+
+
+def _link(given: Json) -> Json:
+    return {
+        "trace_id": _id(given.get("traceId"), 16),
+        "span_id": _id(given.get("spanId"), 8),
+        "attributes": read_attributes(given.get("attributes")),
+    }
 
 
 def read_log(given: Json, scope: str) -> Span:
@@ -105,7 +107,12 @@ def read_log(given: Json, scope: str) -> Span:
 
 
 def read_attributes(pairs: Any) -> Json:
-    return {str(pair.get("key", "")): _value(pair.get("value")) for pair in pairs or ()}
+    attributes = {}
+    for pair in pairs or ():
+        value = pair.get("value")
+        text = value.get("stringValue") if value else None  # as most are, which spares a call
+        attributes[str(pair.get("key", ""))] = _value(value) if text is None else text
+    return attributes
 
 
 def _value(given: Json | None) -> Any:
@@ -132,6 +139,8 @@ def _id(given: str | None, size: int) -> str | None:
     """OTLP/JSON has hex, and protobuf's own JSON has base64. Some stores drop leading zeros."""
     if not given:
         return None
+    if _PLAIN_IDS[size](given):
+        return given
     is_base64_sized = len(given.rstrip("=")) == (4 * size + 2) // 3
     if _HEX.fullmatch(given) and len(given) <= 2 * size and not is_base64_sized:
         text = given.lower().zfill(2 * size)
