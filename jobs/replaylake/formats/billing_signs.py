@@ -6,6 +6,7 @@ Many logs keep only two token counts. Priced by those alone, a search would be f
 import math
 import re
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 from replaylake.formats.hosted_tools import NEUTRAL_REPLY, tool_uses
@@ -105,12 +106,19 @@ def _tools(record: Record) -> bytes:
 
 def _doubts(record: Record, call: Call, model: str) -> Iterator[str]:
     tools = _tools(record)
-    if b"earch" in tools and (_SEARCH_TOOL.search(tools) or _GOOGLE_SEARCH.search(tools)):
+    if _offers_search(tools) if tools is record.request else _list_offers_search(tools):
         yield UNCOUNTED_SEARCH
     if "claude" in model and call.cache_read_tokens is None and call.cache_write_tokens is None:
         request = _request(record)
         if len(request) >= _SHORTEST_CACHED_BYTES and _BREAKPOINT.search(request):
             yield UNCOUNTED_CACHE
+
+
+def _offers_search(text: bytes) -> bool:
+    return b"earch" in text and bool(_SEARCH_TOOL.search(text) or _GOOGLE_SEARCH.search(text))
+
+
+_list_offers_search = lru_cache(maxsize=64)(_offers_search)  # an application's tools repeat
 
 
 def _take_terms(call: Call, terms: Mapping[str, Any]) -> None:

@@ -1,10 +1,12 @@
 """What several dialects need: JSON held in an attribute, and lists flattened into many."""
 
-from collections.abc import Iterable
-from functools import lru_cache
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import cache, lru_cache, partial
 from typing import Any
 
 from replaylake.capture.endpoints import host_in, provider_at
+from replaylake.formats.memory import remembered
 from replaylake.formats.neutral import losses
 from replaylake.formats.neutral.request import READERS
 from replaylake.formats.neutral.sections import Section, messages_of_run
@@ -37,17 +39,18 @@ def parsed_object(value: Any) -> Json:
 
 def take_section(span: Span, attribute: str, name: str) -> Section | None:
     """What cannot be read stays among the attributes, and gives a section with only a gap."""
-    value = span.get(attribute)
+    value = span.attributes.get(attribute)
     if value is None:
         return None
     gap = losses.placeholder(value)
     if gap is None:
-        is_json = isinstance(value, str) and value.lstrip().startswith(("[", "{"))
         try:
-            if is_json and name == "messages" and span.trace_id:
+            if name in _REPEATED:
+                section = _REPEATED[name](value)
+            elif name == "messages" and span.trace_id and _is_json(value):
                 section = messages_of_run(value, span.trace_id)
             else:
-                section = READERS[name](jsontext.to_bytes(value) if is_json else value)
+                section = _read_section(name, value)
         except (ValueError, RecursionError):
             gap = grade.TRUNCATED
         else:
@@ -56,25 +59,38 @@ def take_section(span: Span, attribute: str, name: str) -> Section | None:
     return Section([], set() if name == REPLY else {gap})
 
 
+def _read_section(name: str, value: Any) -> Section:
+    return READERS[name](jsontext.to_bytes(value) if _is_json(value) else value)
+
+
+def _is_json(value: Any) -> bool:
+    return isinstance(value, str) and value.lstrip().startswith(("[", "{"))
+
+
+_REPEATED = {name: remembered(partial(_read_section, name)) for name in ("system", "tools")}
+
+
 def take_flattened(span: Span, prefix: str) -> tuple[list[Json], bool]:
     """Take `prefix.N.name` attributes as a list of objects. Also say if they are all there."""
-    names = [name for name in span.attributes if name.startswith(prefix)]
-    found, is_whole, taken = numbered({name: span.attributes[name] for name in names}, prefix)
-    for name in taken:
-        del span.attributes[name]
-    return found, is_whole
+    return take_numbered(span.attributes, prefix)
 
 
-def numbered(fields: Json, prefix: str) -> tuple[list[Json], bool, list[str]]:
-    items: dict[int, Json] = {}
-    taken = []
-    for name, value in fields.items():
-        if name.startswith(prefix):
-            number, _, inner = name[len(prefix) + 1 :].partition(".")
-            if inner and number.isascii() and number.isdigit():
-                items.setdefault(int(number), {})[inner] = value
-                taken.append(name)
-    return [items[n] for n in sorted(items)], max(items, default=-1) == len(items) - 1, taken
+def take_numbered(fields: Json, prefix: str) -> tuple[list[Json], bool]:
+    items: defaultdict[int, Json] = defaultdict(dict)
+    for name, number, inner in list(filter(None, map(_places(prefix), fields))):
+        items[number][inner] = fields.pop(name)
+    return list(map(items.__getitem__, sorted(items))), max(items, default=-1) == len(items) - 1
+
+
+@cache
+def _places(prefix: str) -> Callable[[str], tuple[str, int, str] | None]:
+    @lru_cache(maxsize=4096)
+    def place(name: str) -> tuple[str, int, str] | None:
+        number, _, inner = name[len(prefix) + 1 :].partition(".")
+        is_numbered = name.startswith(prefix) and inner and number.isascii() and number.isdigit()
+        return (name, int(number), inner) if is_numbered else None
+
+    return place
 
 
 def take_usage(span: Span, attributes: dict[str, str], provider: Any, model: Any) -> Json:
@@ -119,22 +135,25 @@ def providers_id(given: Any) -> Any:
 
 def with_prefix(names: Iterable[str], *prefixes: str) -> dict[str, str]:
     """The attributes that start so, each with the rest of its name."""
-    return {
-        name: name.removeprefix(prefix)
-        for name in names
-        if name.startswith(prefixes)
-        for prefix in prefixes
-        if name.startswith(prefix)
-    }
+    return dict(filter(None, map(_rests(prefixes), names)))
+
+
+@cache
+def _rests(prefixes: tuple[str, ...]) -> Callable[[str], tuple[str, str] | None]:
+    @lru_cache(maxsize=4096)
+    def rest(name: str) -> tuple[str, str] | None:
+        return next(((name, name[len(p) :]) for p in prefixes if name.startswith(p)), None)
+
+    return rest
 
 
 def looks_cut(span: Span, prefix: str, limit: int | None = None) -> bool:
     """A length limit leaves no mark on plain text, but then no attribute is longer than it."""
-    lengths = {name: len(v) for name, v in span.attributes.items() if isinstance(v, str)}
-    longest = max(lengths.values(), default=0)
+    longest = max([len(v) for v in span.attributes.values() if isinstance(v, str)], default=0)
     if longest != limit and longest not in _LENGTH_LIMITS:
         return False
-    return any(size == longest and name.startswith(prefix) for name, size in lengths.items())
+    texts = (value for name, value in span.attributes.items() if name.startswith(prefix))
+    return any(isinstance(text, str) and len(text) == longest for text in texts)
 
 
 def step_name(span: Span) -> str | None:

@@ -2,24 +2,28 @@
 
 import re
 from contextlib import suppress
+from functools import lru_cache
+from itertools import filterfalse
 from typing import Any
 
 from replaylake.formats import credentials
 from replaylake.formats.dialects import agents
 from replaylake.formats.dialects.attributes import (
     looks_cut,
-    numbered,
     parsed,
     parsed_object,
     providers_id,
     step_name,
     take_flattened,
+    take_numbered,
     take_usage,
     with_prefix,
 )
+from replaylake.formats.memory import remembered
 from replaylake.formats.neutral import frameworks, logged, losses, sections
 from replaylake.formats.neutral.parameters import TRANSPORT
 from replaylake.formats.neutral.request import Content
+from replaylake.formats.neutral.sections import Section
 from replaylake.formats.observation import CallObservation, StepObservation
 from replaylake.formats.otlp.span import Json, Span
 from replaylake.model.records import grade
@@ -150,10 +154,13 @@ def _take_wire_request(span: Span, seen: CallObservation) -> bool:
     else:
         is_anthropic = span.get("llm.system") == "anthropic"
         seen.columns["api"] = "anthropic.messages" if is_anthropic else "openai.chat"
-    for name in [n for n in span.attributes if n.startswith(_FLATTENED_COPIES)]:
-        del span.attributes[name]
-    del span.attributes["input.value"]
+    span.attributes = {n: span.attributes[n] for n in filterfalse(_is_in_request, span.attributes)}
     return True
+
+
+@lru_cache(maxsize=8192)
+def _is_in_request(name: str) -> bool:
+    return name == "input.value" or name.startswith(_FLATTENED_COPIES)
 
 
 def _is_secret(name: str) -> bool:
@@ -172,7 +179,7 @@ def _read_flattened_request(span: Span, seen: CallObservation, content: Content)
         del span.attributes["llm.invocation_parameters"]
     messages, has_all_messages = take_flattened(span, "llm.input_messages")
     if messages:
-        content.sections["messages"] = sections.messages([_message(m) for m in messages])
+        content.sections["messages"] = sections.section_of(list(map(_read_message, messages)))
         if content.sections["messages"].roles[0] == "system":  # it would be sent twice
             content.parameters.pop("instructions", None)
         seen.gaps |= set() if has_all_messages else {grade.MISSING_MESSAGES}
@@ -180,15 +187,25 @@ def _read_flattened_request(span: Span, seen: CallObservation, content: Content)
         seen.gaps.add(gap)
     listed, has_all_tools = take_flattened(span, "llm.tools")
     schemas = [tool.get("tool.json_schema") for tool in listed]
-    if not has_all_tools or not all(map(parsed, schemas)):
+    content.sections["tools"], are_whole = _read_tools([schemas, content.parameters.pop("tools", None)])
+    if not (has_all_tools and are_whole):
         seen.gaps.add(grade.MISSING_TOOL_SCHEMAS)
-    in_parameters = content.parameters.pop("tools", None)
-    content.sections["tools"] = sections.tools([parsed(s) or s for s in schemas] or in_parameters)
 
 
-def _message(fields: Json) -> Json:
-    blocks = [_block(block) for block in numbered(fields, "message.contents")[0]]
-    calls = numbered(fields, "message.tool_calls")[0]
+@remembered
+def _read_tools(given: list[Any]) -> tuple[Section, bool]:
+    schemas, in_parameters = given
+    tools = sections.tools([parsed(schema) or schema for schema in schemas] or in_parameters)
+    return tools, all(map(parsed, schemas))
+
+
+_read_message = remembered(lambda m: sections.read_as_json(_message(m)), sections.HISTORY_BYTES)
+
+
+def _message(given: Json) -> Json:
+    fields = given.copy()
+    blocks = [_block(block) for block in take_numbered(fields, "message.contents")[0]]
+    calls = take_numbered(fields, "message.tool_calls")[0]
     return {
         "role": frameworks.ROLES.get(str(role := fields.get("message.role")), role),
         "name": fields.get("message.name"),

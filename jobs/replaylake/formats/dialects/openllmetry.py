@@ -6,13 +6,15 @@ from typing import Any
 from replaylake.formats.dialects import genai
 from replaylake.formats.dialects.attributes import (
     looks_cut,
-    numbered,
     parsed,
     step_name,
     take_flattened,
+    take_numbered,
 )
+from replaylake.formats.memory import remembered
 from replaylake.formats.neutral import sections
 from replaylake.formats.neutral.request import Content
+from replaylake.formats.neutral.sections import Message, Section
 from replaylake.formats.observation import CallObservation, StepObservation
 from replaylake.formats.otlp.span import Json, Span
 from replaylake.model.records import grade
@@ -38,6 +40,7 @@ _OWN_SCOPE = re.compile(
 # It adds the count of a stream's first event to that of its last, which already includes it.
 _OVERCOUNTS_STREAMS = "opentelemetry.instrumentation.anthropic"
 _WHOLE_ANSWERS_ORDER = ["gen_ai.response.model", "gen_ai.response.id"]
+_LISTS = ("gen_ai.prompt", "llm.request.functions", "gen_ai.completion")
 _BLOCKS = re.compile(r'\[\s*\{\s*"')
 _BLOCK_TYPES = re.compile(
     r"(input_|output_)?(text|image|file|audio)|image_url|document|(redacted_)?thinking|refusal"
@@ -62,11 +65,14 @@ def read(span: Span) -> CallObservation | StepObservation | None:
     is_cut = looks_cut(span, "gen_ai.prompt.")
     is_numbered = "gen_ai.prompt.0.role" in span.attributes
     may_overcount = span.scope == _OVERCOUNTS_STREAMS and not _is_whole_answer(span)
+    genai.take_details(span)
+    # First, so that the names which are left are the same from call to call.
+    lists = [take_flattened(span, prefix) for prefix in _LISTS]
     seen = genai.read_call(span, EMITTER)
     content = seen.content
     assert content
     content.is_chat &= request_type not in ("embedding", "rerank")
-    _read_numbered(span, seen, content)
+    _read_numbered(lists, seen, content)
     _read_parameters(span, content.parameters)
     if may_overcount and seen.columns.get("output_tokens"):
         units = seen.columns.get("billed_units") or ()
@@ -106,12 +112,14 @@ def _read_step(span: Span, kind: str) -> StepObservation:
     )
 
 
-def _read_numbered(span: Span, seen: CallObservation, content: Content) -> None:
-    prompts, has_all_prompts = take_flattened(span, "gen_ai.prompt")
-    completions, _ = take_flattened(span, "gen_ai.completion")
-    functions, has_all_tools = take_flattened(span, "llm.request.functions")
+def _read_numbered(
+    lists: list[tuple[list[Json], bool]], seen: CallObservation, content: Content
+) -> None:
+    (prompts, has_all_prompts), (functions, has_all_tools), (completions, _) = lists
     if prompts and "messages" not in content.sections:
-        content.sections["messages"] = sections.messages([_message(p, seen.gaps) for p in prompts])
+        messages, gaps = zip(*map(_recall_prompt, prompts), strict=True)
+        content.sections["messages"] = sections.section_of(list(messages))
+        seen.gaps.update(*gaps)
         if not any("content" in prompt for prompt in prompts):
             seen.gaps.add(grade.NO_CONTENT)
     if completions and REPLY not in content.sections:
@@ -123,20 +131,36 @@ def _read_numbered(span: Span, seen: CallObservation, content: Content) -> None:
         # Responses have no reason. The provider's own tools, which it runs, have no arguments.
         if any(name.endswith(".arguments") for name in completions[0]):
             seen.columns["finish_reason"] = seen.columns["finish_reason"] or "tool_calls"
-    for function in functions:
-        for name in function.keys() & {"parameters", "input_schema"}:
-            if (schema := parsed(function[name])) is None:
-                seen.gaps.add(grade.TRUNCATED)
-            function[name] = function[name] if schema is None else schema
-    if functions and "tools" not in content.sections:
-        content.sections["tools"] = sections.tools(functions)
+    if functions:
+        tools, is_cut = _read_functions(functions)
+        content.sections.setdefault("tools", tools)
+        seen.gaps |= {grade.TRUNCATED} if is_cut else set()
     seen.gaps |= set() if has_all_prompts else {grade.MISSING_MESSAGES}
     seen.gaps |= set() if has_all_tools else {grade.MISSING_TOOL_SCHEMAS}
 
 
+def _read_prompt(fields: Json) -> tuple[Message, tuple[str, ...]]:
+    gaps: set[str] = set()
+    return sections.read_as_json(_message(fields, gaps)), tuple(gaps)
+
+
+_recall_prompt = remembered(_read_prompt, sections.HISTORY_BYTES)
+
+
+@remembered
+def _read_functions(given: list[Json]) -> tuple[Section, bool]:
+    """Also say whether a schema was cut."""
+    functions, is_cut = list(map(dict, given)), False
+    for function in functions:
+        for name in function.keys() & {"parameters", "input_schema"}:
+            schema = parsed(function[name])
+            is_cut |= schema is None
+            function[name] = function[name] if schema is None else schema
+    return sections.tools(functions), is_cut
+
+
 def _message(fields: Json, gaps: set[str]) -> Json:
-    calls, _, taken = numbered(fields, "tool_calls")
-    message = {name: value for name, value in fields.items() if name not in taken}
+    calls, _ = take_numbered(message := fields.copy(), "tool_calls")
     return message | {"content": _content(message.get("content"), gaps), "tool_calls": calls}
 
 

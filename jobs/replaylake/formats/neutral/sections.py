@@ -8,6 +8,8 @@ import json
 import re
 import sys
 from collections.abc import Iterable
+from itertools import filterfalse
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -21,11 +23,14 @@ from replaylake.model.records import grade
 from replaylake.wire import jsontext
 from replaylake.wire import messages as neutral
 from replaylake.wire.jsontext import as_list
+from replaylake.wire.parts import CALL, RESULT, URI
 
 _NO_GAPS = frozenset[str]()
 _MEDIA = re.compile(rb'"type":"(?:blob|uri|file|image|document|input_image|input_file)"')
+HISTORY_BYTES = 32 << 20  # of messages that a dialect remembers
 INSTRUCTING = ("system", "developer")
 _encode = msgspec.json.Encoder().encode
+_piece_of, _calls_of, _is_plain = map(attrgetter, ("piece", "calls", "is_plain"))
 
 
 class Message(Struct, gc=False):
@@ -56,56 +61,112 @@ def encode(value: Any) -> bytes:
 
 def read_message(given: Any, role: str = "user") -> Message:
     message = neutral.message(given, role)
-    piece = b"," + encode(message)
-    gaps = losses.marked_in(piece)
-    by_type: dict[str, list[Any]] = {}
+    text = encode(message)
+    gaps = losses.marked_in(text)
+    calls, results, has_link = [], [], False
     for part in message["parts"]:
-        by_type.setdefault(str(part.get("type")), []).append(part.get("id"))
+        kind = part.get("type")
+        if kind == CALL:
+            calls.append(part.get("id"))
+        elif kind == RESULT:
+            results.append(part.get("id"))
+        elif kind == URI:
+            has_link = True
         gaps |= losses.lost_from(part)
-    if not by_type:
+    if not message["parts"]:
         gaps.add(grade.MISSING_MESSAGES)
-    if held.names_held_content(piece[1:]):
+    if held.names_held_content(text):
         gaps.add(grade.HELD_BY_PROVIDER)
-    calls, results = by_type.get("tool_call", []), by_type.get("tool_call_response", [])
-    has_link = "uri" in by_type
     is_plain = not (gaps or calls or results or has_link)
     role, lost = sys.intern(message["role"]), frozenset(gaps) or _NO_GAPS  # many are remembered
-    return Message(piece, role, lost, tuple(calls), tuple(results), has_link, is_plain)
+    return Message(b"," + text, role, lost, tuple(calls), tuple(results), has_link, is_plain)
 
 
 _remembered = Readings(lambda text: read_message(jsontext.loads(text)))
 
 
-class _History(Struct, gc=False):
-    start: str  # the text without its closing bracket
-    messages: list[Message]
+def read_as_json(given: Any) -> Message:
+    """As `messages` reads each of a list. JSON has no NaN, so that is left out."""
+    return read_message(jsontext.loads(encode(given)))
 
 
-_latest = Latest[_History]()
+class _Tally(Struct, gc=False):
+    """Of a list of messages that may go on."""
+
+    first: list[Message] = []  # two at most
+    later: list[bytes] = []  # the pieces of all but the first
+    gaps: set[str] = set()
+    calls: list[Any] = []
+    results: list[Any] = []
+    has_link: bool = False
+    roles: tuple[str, ...] = ()
+    start: bytes = b""  # the first message, which has no comma
+    opening: int | None = None
+
+    def add(self, found: list[Message]) -> None:
+        skipped = 0 if self.first else 1
+        self.later += map(_piece_of, found[skipped:])
+        if found and len(self.first) < 2:
+            self.first += found[:2]
+            self.roles = tuple([message.role for message in self.first[:2]])
+            self.start = self.first[0].piece[1:]
+            first_turn = (self.later[:1] or [b"]"]) if self.roles[0] in INSTRUCTING else []
+            self.opening = xxh3_64_intdigest(b"".join((self.start, *first_turn)))
+        for message in filterfalse(_is_plain, found):
+            self.gaps |= message.gaps
+            self.has_link |= message.has_link
+            self.calls += message.calls
+            self.results += message.results
+
+    def section(self) -> Section:
+        if not self.first:
+            return Section([], {grade.NO_CONTENT})
+        gaps, calls, results = self.gaps.copy(), self.calls, self.results
+        # Providers refuse a call without its result, and a result without its call.
+        if len(results) > len(calls):
+            gaps.add(grade.SERVER_HISTORY)
+        elif len(calls) > len(results):
+            gaps.add(grade.MISSING_MESSAGES)
+        elif calls != results and {*map(str, calls)} != {*map(str, results)}:
+            gaps.add(grade.UNPAIRED_TOOL_IDS)
+        pieces = [b"[", self.start, *self.later, b"]"]
+        uses_tools = bool(calls or results)
+        return Section(pieces, gaps, uses_tools, self.has_link, self.roles, self.opening)
+
+
+_latest = Latest[tuple[str, _Tally]]()  # with the text, but for its closing bracket
 
 
 def messages(given: Any) -> Section:
     """From JSON text or parsed values. Raises `InvalidJsonError` if the text was cut."""
-    return _section_of(_messages_in(given))
+    return section_of(_messages_in(given))
+
+
+def section_of(found: list[Message]) -> Section:
+    (tally := _Tally()).add(found)
+    return tally.section()
 
 
 def messages_of_run(text: str, trace_id: str) -> Section:
     """As `messages`. What the run's last call had at its start is not read again."""
     last = _latest.take(trace_id)
-    found = (last and _continued(last, text)) or _messages_in(jsontext.to_bytes(text))
+    if last and (added := _added(last[0], text)) is not None:
+        (tally := last[1]).add(added)
+    else:
+        (tally := _Tally()).add(_messages_in(jsontext.to_bytes(text)))
     if text.startswith("[") and text.endswith("}]"):
-        _latest.put(trace_id, _History(text[:-1], found), len(text))
-    return _section_of(found)
+        _latest.put(trace_id, (text[:-1], tally), len(text))
+    return tally.section()
 
 
-def _continued(last: _History, text: str) -> list[Message] | None:
-    if not text.startswith(last.start):
+def _added(start: str, text: str) -> list[Message] | None:
+    if not text.startswith(start):
         return None
     try:  # the empty object stands for the earlier messages
-        added = jsontext.elements(jsontext.to_bytes("[{}" + text[len(last.start) :])) or ()
+        added = jsontext.elements(jsontext.to_bytes("[{}" + text[len(start) :])) or ()
     except ValueError:
         return None
-    return [*last.messages, *map(_remembered.__getitem__, map(bytes, added[1:]))]
+    return list(map(_remembered.__getitem__, map(bytes, added[1:])))
 
 
 def _messages_in(given: Any) -> list[Message]:
@@ -115,20 +176,11 @@ def _messages_in(given: Any) -> list[Message]:
     return [_remembered[encode(item)] for item in as_list(_parsed(given))]
 
 
-def _section_of(found: list[Message]) -> Section:
-    if not found:
-        return Section([], {grade.NO_CONTENT})
-    section = Section(_pieces(found), set(), roles=tuple([message.role for message in found[:2]]))
-    first_turn = 2 if section.roles[0] in INSTRUCTING else 1
-    section.opening = xxh3_64_intdigest(b"".join(section.pieces[1 : 1 + first_turn]))
-    _judge(section, [message for message in found if not message.is_plain])
-    return section
-
-
 def reply(given: Any) -> Section:
     """What a reply lacks does not keep its request from being sent again."""
     found = [read_message(item, "assistant") for item in as_list(_parsed(given))]
-    return Section([b"".join(_pieces(found))] if found else [], set(), any(m.calls for m in found))
+    pieces = [b"[%b]" % b"".join(map(_piece_of, found))[1:]] if found else []
+    return Section(pieces, set(), any(map(_calls_of, found)))
 
 
 def system(given: Any) -> Section:
@@ -167,25 +219,3 @@ def _whole(items: list[Any], name: str) -> Section:
     text = encode(items)
     gaps = {grade.HELD_BY_PROVIDER} if held.is_held(items, name) else set()
     return Section([text] if items else [], gaps | losses.marked_in(text))
-
-
-def _pieces(found: list[Message]) -> list[bytes]:
-    return [b"[", found[0].piece[1:], *[message.piece for message in found[1:]], b"]"]
-
-
-def _judge(section: Section, notable: Iterable[Message]) -> None:
-    calls: list[Any] = []
-    results: list[Any] = []
-    for message in notable:
-        section.gaps |= message.gaps
-        section.has_link |= message.has_link
-        calls += message.calls
-        results += message.results
-    section.uses_tools = bool(calls or results)
-    # Providers refuse a call without its result, and a result without its call.
-    if len(results) > len(calls):
-        section.gaps.add(grade.SERVER_HISTORY)
-    elif len(calls) > len(results):
-        section.gaps.add(grade.MISSING_MESSAGES)
-    elif calls != results and {*map(str, calls)} != {*map(str, results)}:
-        section.gaps.add(grade.UNPAIRED_TOOL_IDS)

@@ -54,27 +54,28 @@ def decode(data: bytes) -> dict[str, Any] | None:
 
     The signals share their outer fields, so only the types of the inner ones tell them apart.
     """
-    from google.protobuf.json_format import MessageToDict
     from google.protobuf.message import DecodeError
     from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
     from opentelemetry.proto.metrics.v1.metrics_pb2 import MetricsData
     from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
+    from replaylake.formats.otlp.protobuf import as_json
+
     with suppress(DecodeError):
         traces = TracesData.FromString(data)
         spans = (s for r in traces.resource_spans for c in r.scope_spans for s in c.spans)
         if any(span.start_time_unix_nano for span in spans):
-            return MessageToDict(traces)
+            return as_json(traces)
     with suppress(DecodeError):
         logs = LogsData.FromString(data)
         records = (x for r in logs.resource_logs for c in r.scope_logs for x in c.log_records)
         if any(record.time_unix_nano or record.observed_time_unix_nano for record in records):
-            return MessageToDict(logs)
+            return as_json(logs)
     with suppress(DecodeError):
         metrics = MetricsData.FromString(data)
         series = (m for r in metrics.resource_metrics for c in r.scope_metrics for m in c.metrics)
         if any(metric.WhichOneof("data") for metric in series):
-            return MessageToDict(metrics)
+            return as_json(metrics)
     return None
 
 
