@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
+from ahocorasick_rs import BytesAhoCorasick
+
 from replaylake.wire import jsontext
 
 REMOVED = b"[credential removed]"
@@ -54,6 +56,7 @@ _BY_FORM = {
     b"signature=": re.compile(rb"signature" + _URL_VALUE),
     b"://": re.compile(rb"""://[^\s"'\\/:@]*+:([^\s"'\\/@\[]++)@"""),
 }
+_find_signs = BytesAhoCorasick([*_BY_FORM, *_NAMED]).find_matches_as_indexes
 _BODY_FIELDS = ("request", "response")
 
 
@@ -67,9 +70,11 @@ def scrub(text: bytes) -> bytes:
 
 
 def _scrub(text: bytes) -> bytes:
+    if not _find_signs(lowered := text.lower()):
+        return text
     pieces: list[bytes] = []
     position = 0
-    for start, end in sorted(_secrets(text.lower())):
+    for start, end in sorted(_secrets(lowered)):
         if start >= position:
             pieces += (text[position:start], REMOVED)
         position = max(position, end)

@@ -11,6 +11,7 @@ from replaylake.wire.jsontext import Json, as_list
 from replaylake.wire.parts import BLOB, CALL, DATA_URI, RESULT, TEXT, URI, rest
 
 _ROLES = {"model": "assistant", "ai": "assistant", "human": "user", "function": "tool"}
+_BESIDE_CONTENT = {"thinking_blocks", "refusal", "tool_calls", "function_call"}
 
 
 def message(given: Any, role: str = "user") -> Json:
@@ -26,8 +27,8 @@ def message(given: Any, role: str = "user") -> Json:
     if "tool_call_id" in others or (role in ("tool", "function") and "parts" not in given):
         call_id = others.pop("tool_call_id", None) or others.pop("id", None)
         found = [rest({"type": RESULT, "id": call_id, "response": content})]
-    elif not others:  # the usual message
-        return {"role": _ROLES.get(role, role), "parts": parts(content)}
+    elif _BESIDE_CONTENT.isdisjoint(others):  # the usual message
+        return {"role": _ROLES.get(role, role), "parts": parts(content), **others}
     else:
         found = parts(others.pop("thinking_blocks", None)) + parts(content)
     found += parts(others.pop("refusal", None))
@@ -43,6 +44,8 @@ def parts(content: Any) -> list[Json]:
 def part(given: Any) -> Json:
     if not isinstance(given, dict):
         return {"type": TEXT, "content": given}
+    if len(given) == 2 and given.get("type") == TEXT and (text := given.get("content")):
+        return {"type": TEXT, "content": text}  # the usual part
     kind = given.get("type") or next((name for name in _UNTYPED if given.get(name)), None)
     convert = _PARTS.get(kind) if isinstance(kind, str) else None
     return convert(rest(given, "type")) if convert else rest(given)

@@ -58,5 +58,6 @@ def lost_from(part: Any) -> set[str]:
     if kind.endswith(_MEDIA):
         holds = {name for name, value in part.items() if value} - _ONLY_DESCRIBES
         return set() if holds else {grade.MISSING_MEDIA}
-    is_stub = part.keys() == {"type"} and kind != "reasoning"  # which providers often withhold
+    # Providers often withhold reasoning.
+    is_stub = len(part) == 1 and "type" in part and kind != "reasoning"
     return {grade.MISSING_MESSAGES} if is_stub else set()

@@ -30,7 +30,7 @@ _MEDIA = re.compile(rb'"type":"(?:blob|uri|file|image|document|input_image|input
 HISTORY_BYTES = 32 << 20  # of messages that a dialect remembers
 INSTRUCTING = ("system", "developer")
 _encode = msgspec.json.Encoder().encode
-_piece_of, _calls_of, _is_plain = map(attrgetter, ("piece", "calls", "is_plain"))
+_piece_of, _is_plain = attrgetter("piece"), attrgetter("is_plain")
 
 
 class Message(Struct, gc=False):
@@ -178,9 +178,9 @@ def _messages_in(given: Any) -> list[Message]:
 
 def reply(given: Any) -> Section:
     """What a reply lacks does not keep its request from being sent again."""
-    found = [read_message(item, "assistant") for item in as_list(_parsed(given))]
-    pieces = [b"[%b]" % b"".join(map(_piece_of, found))[1:]] if found else []
-    return Section(pieces, set(), any(map(_calls_of, found)))
+    found = [neutral.message(item, "assistant") for item in as_list(_parsed(given))]
+    kinds = [part.get("type") for message in found for part in message["parts"]]
+    return Section([b"[%b]" % b",".join(map(encode, found))] if found else [], set(), CALL in kinds)
 
 
 def system(given: Any) -> Section:

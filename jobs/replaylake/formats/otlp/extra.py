@@ -6,7 +6,7 @@ a body is listed in `moved` by that name. Most spans have the same list, so it i
 
 import re
 from functools import lru_cache
-from itertools import filterfalse, repeat
+from itertools import filterfalse
 from operator import attrgetter
 from typing import Any
 
@@ -14,7 +14,7 @@ from replaylake.formats import observation
 from replaylake.formats.neutral.request import has_converted_reply
 from replaylake.formats.neutral.sections import encode
 from replaylake.formats.otlp.span import Json, Span
-from replaylake.model.records.facts import COUNTS
+from replaylake.model.records.facts import COUNTS, Call
 from replaylake.model.records.record import Record
 from replaylake.wire import jsontext
 
@@ -26,20 +26,20 @@ _COLUMNS = (
 # A framework's whole result, of which a converted reply lacks the usage, ids and errors.
 _RESULTS = ("llm_response", ".output", "Outputs", "output.value")
 _LONGEST_LABEL = 200
+_LAST_FIRST = _COLUMNS[::-1]
+_columns_of = attrgetter(*_LAST_FIRST)
 _KEPT = ("scope", "is_log", "status_message", "dropped_attributes", "body", "events", "links")
 _kept_of = attrgetter(*_KEPT)
 
 
 def extra_body(span: Span, delivered: Json, resource: bytes, record: Record) -> list[bytes]:
     """`span` is as its dialect left it, and `delivered` has the attributes that it came with."""
-    stored = list(map(getattr, repeat(record.facts), _COLUMNS, repeat(None)))
-    columns = dict(zip(zip(map(type, stored), stored, strict=True), _COLUMNS, strict=True))
+    stored = _columns_of(record.facts) if isinstance(record.facts, Call) else ()
     attributes, moved = span.attributes.copy(), {}
     for name in filterfalse(is_flattened, filterfalse(span.attributes.__contains__, delivered)):
         value = delivered[name]
         is_label = _is_label(value)
-        is_scalar = is_label and value and not isinstance(value, list)
-        if is_scalar and (column := columns.get((type(value), value))):
+        if is_label and value and value in stored and (column := _column_that_is(value, stored)):
             moved[name] = column
         elif isinstance(value, str) and (body := _body_that_is(value, record)):
             moved[name] = body
@@ -67,6 +67,13 @@ def _is_label(value: Any) -> bool:
     if isinstance(value, str):
         return len(value) <= _LONGEST_LABEL and not value.startswith(("[", "{"))
     return all(map(_is_label, value)) if isinstance(value, list) else not isinstance(value, dict)
+
+
+def _column_that_is(value: Any, stored: tuple[Any, ...]) -> str | None:
+    for at in range(stored.index(value), len(stored)):
+        if type(stored[at]) is type(value) and stored[at] == value:
+            return _LAST_FIRST[at]
+    return None
 
 
 def _body_that_is(text: str, record: Record) -> str | None:

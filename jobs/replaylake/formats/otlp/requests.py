@@ -13,6 +13,7 @@ from replaylake.formats.observation import Settings
 from replaylake.formats.otlp import unread
 from replaylake.formats.otlp.records import Resource, to_context, to_finding, with_owner
 from replaylake.formats.otlp.span import Json, Span, read_attributes, read_log, read_span
+from replaylake.formats.otlp.usual import usual_request
 from replaylake.model.records.record import Finding, Ignored, Record, Rejection
 from replaylake.wire import jsontext
 from replaylake.wire.limits import READER_FAULTS
@@ -42,9 +43,13 @@ def read_otlp(members: dict[str, Raw], settings: Settings) -> list[Finding] | No
 
 
 def read_plain_traces(data: bytes, settings: Settings) -> list[Finding] | None:
-    """A line as the Collector writes it is decoded, and so checked, in one pass and not three."""
+    """A line that has only spans is decoded, and so checked, in one pass and not three."""
     if not data.startswith(b'{"resourceSpans":'):
         return None
+    if usual := usual_request(data):
+        findings = read_request(usual, settings)
+        if Rejection not in map(type, findings):  # which keeps its span as it was written
+            return findings
     try:
         request = msgspec.json.decode(data)
     except ValueError:

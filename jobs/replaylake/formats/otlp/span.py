@@ -4,7 +4,7 @@ import base64
 import re
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import Struct, field, to_builtins
 
 from replaylake.wire.values import UnfitError
 
@@ -54,6 +54,21 @@ class Span(Struct, kw_only=True, gc=False):
             return None
         raised = (event["attributes"].get("exception.type") for event in self.events)
         return str(self.get("error.type") or next(filter(None, raised), self.status_message or "?"))
+
+
+class _Value(Struct, forbid_unknown_fields=True, omit_defaults=True, rename="camel", gc=False):
+    string_value: str | None = None
+    int_value: Any = None
+    double_value: Any = None
+    bool_value: Any = None
+    bytes_value: Any = None
+    array_value: Any = None
+    kvlist_value: Any = None
+
+
+class Pair(Struct, forbid_unknown_fields=True, gc=False):
+    key: str
+    value: _Value
 
 
 def read_span(given: Json, scope: str) -> Span:
@@ -107,12 +122,24 @@ def read_log(given: Json, scope: str) -> Span:
 
 
 def read_attributes(pairs: Any) -> Json:
+    """From JSON, or from a tuple of `Pair`."""
+    if isinstance(pairs, tuple):
+        return {
+            pair.key: _typed(pair.value) if (text := pair.value.string_value) is None else text
+            for pair in pairs
+        }
     attributes = {}
     for pair in pairs or ():
         value = pair.get("value")
         text = value.get("stringValue") if value else None  # as most are, which spares a call
         attributes[str(pair.get("key", ""))] = _value(value) if text is None else text
     return attributes
+
+
+def _typed(value: _Value) -> Any:
+    if len(given := to_builtins(value)) > 1:  # the first counts, and a struct does not know which
+        raise UnfitError("expected one value")
+    return _value(given)
 
 
 def _value(given: Json | None) -> Any:
