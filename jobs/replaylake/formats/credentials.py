@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-from ahocorasick_rs import BytesAhoCorasick
+from ahocorasick_rs import BytesAhoCorasick, MatchKind
 
 from replaylake.wire import jsontext
 
@@ -56,7 +56,9 @@ _BY_FORM = {
     b"signature=": re.compile(rb"signature" + _URL_VALUE),
     b"://": re.compile(rb"""://[^\s"'\\/:@]*+:([^\s"'\\/@\[]++)@"""),
 }
-_find_signs = BytesAhoCorasick([*_BY_FORM, *_NAMED]).find_matches_as_indexes
+_SIGNS = [*_BY_FORM, *_NAMED]
+_LONGEST_SIGN = max(map(len, _SIGNS))
+_find_signs = BytesAhoCorasick(_SIGNS, MatchKind.LeftmostFirst).find_matches_as_indexes
 _BODY_FIELDS = ("request", "response")
 
 
@@ -70,11 +72,9 @@ def scrub(text: bytes) -> bytes:
 
 
 def _scrub(text: bytes) -> bytes:
-    if not _find_signs(lowered := text.lower()):
-        return text
     pieces: list[bytes] = []
     position = 0
-    for start, end in sorted(_secrets(lowered)):
+    for start, end in sorted(_secrets(text.lower())):
         if start >= position:
             pieces += (text[position:start], REMOVED)
         position = max(position, end)
@@ -104,11 +104,15 @@ def _scrub_around(text: bytes, bodies: list[bytes]) -> bytes:
 
 
 def _secrets(lowered: bytes) -> Iterator[tuple[int, int]]:
+    # One quick pass. It misses only a sign that starts inside another, and this has those too.
+    signs = b"".join({lowered[at : end + _LONGEST_SIGN] for _, at, end in _find_signs(lowered)})
+    if not signs:
+        return
     for sign, pattern in _BY_FORM.items():
-        if sign in lowered:
+        if sign in signs:
             yield from (found.span(1) for found in pattern.finditer(lowered))
     for word, (pattern, whole) in _NAMED.items():
-        position = lowered.find(word)
+        position = lowered.find(word) if word in signs else -1
         while position >= 0 and (found := pattern.search(lowered, position)):
             # From the name's end, since the value of a harmless name may hold a credential.
             position = found.start() + len(word) + len(found["rest"] or b"")
