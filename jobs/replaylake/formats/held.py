@@ -52,7 +52,7 @@ _TURNS = {*map(_spelt, (*HISTORIES, *SYSTEMS)), "content", "prompt"}
 
 # The usual messages have only text, tool calls and their results, which one typed decoding shows.
 class _Block(Struct, forbid_unknown_fields=True, gc=False):
-    type: Literal["text", "input_text", "tool_use", "tool_call", "tool_result"]
+    type: Literal["text", "input_text", "tool_use", "tool_call", "tool_result", "tool_call_response"]
     text: Raw = Raw()
     content: "str | list[_Block]" = ""
     cache_control: Raw = Raw()
@@ -60,6 +60,7 @@ class _Block(Struct, forbid_unknown_fields=True, gc=False):
     name: Raw = Raw()
     input: Raw = Raw()
     arguments: Raw = Raw()
+    response: str = ""
     tool_use_id: Raw = Raw()
     is_error: Raw = Raw()
 

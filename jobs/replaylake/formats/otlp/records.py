@@ -7,10 +7,11 @@ from functools import cached_property
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 from xxhash import xxh3_128
 
 from replaylake.formats import observation
-from replaylake.formats.dialects import USUAL_NAMES, sight, usual_names
+from replaylake.formats.dialects import USUAL_NAMES, Observation, sight, usual_names
 from replaylake.formats.dialects.attributes import whereabouts
 from replaylake.formats.dialects.message_logs import MessageObservation, message_record
 from replaylake.formats.identity import Who, identify
@@ -49,21 +50,32 @@ class Resource:
         }
 
 
+class Sighting(Struct, gc=False):
+    span: Span  # as its dialect left it
+    as_delivered: Span
+    seen: Observation | None  # None: no dialect reads it
+    in_events: Json  # the attributes that its events came with
+
+
+def look_at(span: Span) -> Sighting:
+    as_delivered = msgspec.structs.replace(span, attributes=span.attributes.copy())
+    in_events = _of_events(span) if span.events else {}
+    return Sighting(span, as_delivered, sight(span), in_events)
+
+
 def to_finding(
-    span: Span, resource: Resource, settings: Settings, repeats: Counter[Any]
+    sighting: Sighting, resource: Resource, settings: Settings, repeats: Counter[Any]
 ) -> Record | None:
     """None if no dialect reads the span.
 
     `repeats` counts, within one export request, the logs that nothing else tells apart.
     """
-    delivered = span.attributes.copy()
-    as_delivered = msgspec.structs.replace(span, attributes=delivered)
-    in_events = _of_events(span) if span.events else {}
-    seen = sight(span)
+    span, as_delivered, seen = sighting.span, sighting.as_delivered, sighting.seen
     if seen is None:
         return None
-    digest = _digest(as_delivered, resource)
-    if in_events:  # a dialect may move an event's attributes to the span, and take them there
+    digest, delivered = _digest(as_delivered, resource), as_delivered.attributes
+    # A dialect may move an event's attributes to the span, and take them there.
+    if in_events := sighting.in_events:
         stayed = _of_events(span)
         delivered = {name: v for name, v in in_events.items() if name not in stayed} | delivered
     if isinstance(seen, MessageObservation):

@@ -7,7 +7,7 @@ from typing import Any
 
 from replaylake.formats.neutral.sections import encode
 from replaylake.formats.observation import Settings
-from replaylake.formats.otlp.records import Resource, to_finding
+from replaylake.formats.otlp.records import Resource, look_at, to_finding
 from replaylake.formats.otlp.span import Json, Span
 from replaylake.formats.stored.content import Stored
 from replaylake.model.records.facts import FRAGMENTS, REPLY, Call, Event
@@ -81,7 +81,8 @@ def read_span(stored: Stored, settings: Settings) -> Record | None:
         events=extra.get("events") or [],
         links=extra.get("links") or [],
     )
-    found = to_finding(span, Resource(extra.get("resource") or {}), settings, Counter())
+    resource = Resource(extra.get("resource") or {})
+    found = to_finding(look_at(span), resource, settings, Counter())
     if (
         found and is_call and found.facts.emitter == _GENAI
     ):  # its own dialect knew it by its content
