@@ -18,6 +18,7 @@ REQUEST = {"model": "small", "messages": [{"role": "user", "content": "Hi"}]}
         {"http.request.header.x_api_key": [SECRET]},
         {"aws_secret_access_key": f'a"b\\{SECRET}\\'},
         {"Cookie": f"a=1; session={SECRET}"},
+        {"url": f"/v1?key={SECRET}"},  # whose sign starts with another
         {"headers": str({"api-key": SECRET})},
         {"headers": json.dumps({"inner": json.dumps({"access_token": SECRET})})},
         {"headers": [["x-api-key", SECRET]]},

@@ -5,6 +5,7 @@ from unittest import mock
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec import structs
 
 from replaylake.formats.dump import read_document
 from replaylake.formats.framing import Document
@@ -140,7 +141,7 @@ MESSAGES = [
 def test_a_runs_messages_are_read_as_those_of_a_single_call(messages, calls):
     def outcome(read_section, *arguments):
         try:
-            return read_section(*arguments)
+            return structs.replace(read_section(*arguments), run=None)
         except ValueError:
             return "cut"
 

@@ -52,7 +52,9 @@ _TURNS = {*map(_spelt, (*HISTORIES, *SYSTEMS)), "content", "prompt"}
 
 # The usual messages have only text, tool calls and their results, which one typed decoding shows.
 class _Block(Struct, forbid_unknown_fields=True, gc=False):
-    type: Literal["text", "input_text", "tool_use", "tool_call", "tool_result", "tool_call_response"]
+    type: Literal[
+        "text", "input_text", "tool_use", "tool_call", "tool_result", "tool_call_response"
+    ]
     text: Raw = Raw()
     content: "str | list[_Block]" = ""
     cache_control: Raw = Raw()

@@ -76,7 +76,7 @@ class _Layout(Struct, frozen=True):
     parameters: list[tuple[str, str]]  # each with its name in the request
     columns: list[tuple[str, list[str]]]
     counts: dict[str, str]  # each with its name in a usage object
-    sections: list[tuple[str, str, bool]]  # the name, its attribute, and whether it has a reference
+    sections: list[tuple[str, str, str | None]]  # a name, its attribute, and its reference's
 
 
 @lru_cache(maxsize=256)
@@ -92,9 +92,9 @@ def _layout(names: tuple[str, ...]) -> _Layout:
         ],
         counts=stray | with_prefix(names, *_USAGE),
         sections=[
-            (name, attribute, has_ref)
+            (name, attribute, ref if ref in names else None)
             for name, attribute in _SECTIONS.items()
-            if (has_ref := f"{attribute}_ref" in names) or attribute in names
+            if (ref := f"{attribute}_ref") in names or attribute in names
         ],
     )
 
@@ -147,9 +147,9 @@ def read_call(span: Span, emitter: str) -> CallObservation:
     reasons = span.get("gen_ai.response.finish_reasons")
     seen.columns["finish_reason"] = next(iter(as_list(parsed(reasons) or reasons)), None)
     seen.http_status = span.get("http.response.status_code")
-    for name, attribute, has_ref in layout.sections:
+    for name, attribute, ref in layout.sections:
         section = take_section(span, attribute, name)
-        location = has_ref and values.or_none(values.identifier, span.get(f"{attribute}_ref"))
+        location = values.or_none(values.identifier, span.get(ref)) if ref else None
         if location and not (section and section.pieces):
             seen.refs.append(Ref(role=name, location=location.partition("?")[0], state="missing"))
         elif section:

@@ -187,7 +187,9 @@ def _read_flattened_request(span: Span, seen: CallObservation, content: Content)
         seen.gaps.add(gap)
     listed, has_all_tools = take_flattened(span, "llm.tools")
     schemas = [tool.get("tool.json_schema") for tool in listed]
-    content.sections["tools"], are_whole = _read_tools([schemas, content.parameters.pop("tools", None)])
+    content.sections["tools"], are_whole = _read_tools(
+        [schemas, content.parameters.pop("tools", None)]
+    )
     if not (has_all_tools and are_whole):
         seen.gaps.add(grade.MISSING_TOOL_SCHEMAS)
 

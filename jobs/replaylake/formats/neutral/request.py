@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from msgspec import Struct, field
+from xxhash import xxh3_128_digest
 
 from replaylake.formats import held
 from replaylake.formats.memory import remembered
@@ -14,7 +15,7 @@ from replaylake.formats.neutral.sections import Section
 from replaylake.model.records import grade
 from replaylake.model.records.agents import STRANDS
 from replaylake.model.records.facts import NEUTRAL_API, NEUTRAL_OTHER_API, REPLY, Call
-from replaylake.model.records.record import Record
+from replaylake.model.records.record import Notes, Progress, Record
 from replaylake.wire import jsontext, values
 from replaylake.wire.apis import ON_SERVER
 from replaylake.wire.jsontext import dig
@@ -120,6 +121,11 @@ def _take_bodies(record: Record, call: Call, parameters: bytes, found: dict[str,
             request.append(glue)
             request += found[name].pieces
     request.append(b"}")
+    if run := found["messages"].run:
+        head = xxh3_128_digest(b"".join(request[: -len(found["messages"].pieces) - 1]))
+        if head != run.head:
+            run.head, run.notes = head, Notes()
+        record.progress = Progress(run.notes, request, len(request) - 2)  # but for the brackets
 
 
 def _add_notes(call: Call, *notes: str) -> None:

@@ -13,13 +13,14 @@ from operator import attrgetter
 from typing import Any
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, field
 from xxhash import xxh3_64_intdigest
 
 from replaylake.formats import held
 from replaylake.formats.memory import Latest, Readings
 from replaylake.formats.neutral import frameworks, losses
 from replaylake.model.records import grade
+from replaylake.model.records.record import Notes
 from replaylake.wire import jsontext
 from replaylake.wire import messages as neutral
 from replaylake.wire.jsontext import as_list
@@ -43,6 +44,13 @@ class Message(Struct, gc=False):
     is_plain: bool
 
 
+class Run(Struct, gc=False):
+    """Shared by sections of which each starts with all the messages of the one before."""
+
+    head: bytes = b""  # a digest of what stood before the messages in the last request
+    notes: Notes = field(default_factory=Notes)
+
+
 class Section(Struct, gc=False):
     pieces: list[bytes]
     gaps: set[str]
@@ -50,6 +58,7 @@ class Section(Struct, gc=False):
     has_link: bool = False
     roles: tuple[str, ...] = ()  # of its first two messages
     opening: int | None = None
+    run: Run | None = None
 
 
 def encode(value: Any) -> bytes:
@@ -102,6 +111,7 @@ class _Tally(Struct, gc=False):
     roles: tuple[str, ...] = ()
     start: bytes = b""  # the first message, which has no comma
     opening: int | None = None
+    run: Run | None = None
 
     def add(self, found: list[Message]) -> None:
         skipped = 0 if self.first else 1
@@ -131,7 +141,7 @@ class _Tally(Struct, gc=False):
             gaps.add(grade.UNPAIRED_TOOL_IDS)
         pieces = [b"[", self.start, *self.later, b"]"]
         uses_tools = bool(calls or results)
-        return Section(pieces, gaps, uses_tools, self.has_link, self.roles, self.opening)
+        return Section(pieces, gaps, uses_tools, self.has_link, self.roles, self.opening, self.run)
 
 
 _latest = Latest[tuple[str, _Tally]]()  # with the text, but for its closing bracket
@@ -152,6 +162,7 @@ def messages_of_run(text: str, trace_id: str) -> Section:
     last = _latest.take(trace_id)
     if last and (added := _added(last[0], text)) is not None:
         (tally := last[1]).add(added)
+        tally.run = tally.run or Run()
     else:
         (tally := _Tally()).add(_messages_in(jsontext.to_bytes(text)))
     if text.startswith("[") and text.endswith("}]"):

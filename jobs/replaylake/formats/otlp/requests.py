@@ -12,7 +12,14 @@ from replaylake.formats.dialects import claude_code
 from replaylake.formats.neutral.sections import encode
 from replaylake.formats.observation import Settings
 from replaylake.formats.otlp import unread
-from replaylake.formats.otlp.records import Resource, Sighting, look_at, to_context, to_finding, with_owner
+from replaylake.formats.otlp.records import (
+    Resource,
+    Sighting,
+    look_at,
+    to_context,
+    to_finding,
+    with_owner,
+)
 from replaylake.formats.otlp.span import Json, Span, read_attributes, read_log, read_span
 from replaylake.formats.otlp.usual import usual_request
 from replaylake.model.records.record import Finding, Ignored, Record, Rejection
