@@ -12,6 +12,7 @@ from replaylake.formats.framing import Document
 from replaylake.formats.native.usual import read_usual
 from replaylake.formats.neutral import sections
 from replaylake.formats.observation import Settings
+from replaylake.model.records.record import Record
 from replaylake.wire.usual import read_usual_response
 from tests.support import emitters
 from tests.support.crashes import IS_THOROUGH
@@ -77,7 +78,9 @@ def changes(usual_values):
 
 
 def read(line):
-    return [finding for _, finding in read_document(Document(line, 1, 0), Settings(NOW))]
+    """Without the records' `progress`, which depends on what was read before."""
+    found = [finding for _, finding in read_document(Document(line, 1, 0), Settings(NOW))]
+    return [structs.replace(f, progress=None) if isinstance(f, Record) else f for f in found]
 
 
 def read_generally(line):
