@@ -323,6 +323,16 @@ def test_a_guessed_user_is_not_given_the_rest_of_the_trace():
     assert [row.subject for row in found] == [KEY.token("acme", "zoe-1001"), None]
 
 
+@pytest.mark.slow
+def test_an_erasure_spares_the_rest_of_a_trace_that_it_could_only_guess(local_lake):
+    guessed, other = span(1, NO_ID), span(2, chat("My PIN is 4711", UNIQUE), at=(5, 6))
+    local_lake.load(otlp(guessed, other), litellm())
+    local_lake.erase("zoe-1001")
+    local_lake.load(otlp(guessed))
+    assert [row["call_id"] for row in local_lake.calls()] == [span_id(2)]
+    assert (local_lake.files_holding("Where is my tent?"), local_lake.faults()) == ([], [])
+
+
 def test_a_trace_whose_user_a_gateway_showed_takes_no_other_persons_record():
     spans = otlp(span(1, NO_ID), span(2, chat("Rain?", UNIQUE), at=(5, 6)))
     sure = litellm("sure", UNIQUE, at=5, messages=[{"role": "user", "content": "Rain?"}])
@@ -341,17 +351,18 @@ def test_a_person_gets_no_text_that_only_a_nameless_record_holds(local_lake):
 
 
 @pytest.mark.parametrize("tenant", ["acme", "globex", ...])
-@pytest.mark.parametrize("users", ["none", "one", "many"])
+@pytest.mark.parametrize("users", ["none", "one", "many", "some"])
 def test_each_call_of_a_crowd_finds_a_partner_among_a_few(tenant, users):
     size, rng, dumps = 100, random.Random(1), []
     for n in range(1, size + 1):
-        user = {"none": None, "one": "monitor", "many": f"worker-{n}"}[users]
+        is_named = users == "many" or (users == "some" and n % 3 == 0)
+        user = f"worker-{n}" if is_named else "monitor" if users == "one" else None
         owner = {"tenant.id": tenant, "user.id": user or ...}
         dumps.append(answering("OK", n, at=(rng.random() / 50, 0.7), **owner))
         dumps.append(relayed("OK", f"g{n}", at=0.03 + rng.random() / 50, end_user=user))
     with mock.patch.object(likeness, "match", wraps=likeness.match) as comparing:
         assert len(rows(*dumps)) == size
-    assert comparing.call_count < 2 * size * 4 * likeness.NEIGHBOURS
+    assert comparing.call_count < 2 * size * 6 * likeness.NEIGHBOURS
 
 
 def test_a_short_id_that_two_people_got_at_once_joins_neither():

@@ -28,6 +28,7 @@ from replaylake.runtime.checksum import as_long
 
 TABLE = "tombstones"
 FOREVER = datetime(9999, 1, 1, tzinfo=UTC)
+_NO_TIME = datetime(1970, 1, 1, tzinfo=UTC)  # covers no record, but has its trace looked at
 Name = tuple[str | int | None, ...]
 
 
@@ -169,6 +170,9 @@ class Tombstones:
             own = self.own_subject(placement) or placement.partition.subject
             if not self.until(("subject", own), ("tenant", placement.partition.tenant_id)):
                 self.add(("merged record", *_key_of(placement.record)), until)
+            if placement.is_guessed:  # the rest of its trace stays
+                self.add(("erased record", *_key_of(placement.record)))
+                until = _NO_TIME
             self.add(("trace", placement.partition.tenant_id, placement.record.trace_id), until)
             if placement.record.emitter != NATIVE:  # its log events may come with no tenant
                 self.add(("trace", None, placement.record.trace_id), until)

@@ -31,6 +31,7 @@ class Placement(Struct, gc=False):
     is_row: bool  # a row says exactly what the record does, so `evidence` need not
     other_trace: str | None = None  # that of its row, if it is not the record's own
     row_checksum: int | None = None  # only where its run's tier may not be its row's
+    is_guessed: bool = False  # its trace may be somebody else's, since no answer confirms its join
 
     @property
     def run_day(self) -> tuple[str, str, date]:
@@ -53,7 +54,7 @@ class _Draft(Struct, gc=False):
     row: Facts
     tenant: str
     members: Sequence[Facts]
-    is_guessed: bool = False  # its user is not that of all its records for sure, so not its trace's
+    strangers: merging.Strangers = {}
 
 
 def assemble(records: Sequence[Facts], key: Key) -> Assembly:
@@ -65,7 +66,7 @@ def assemble(records: Sequence[Facts], key: Key) -> Assembly:
     drafts = list(_drafts(records, owners))
     users = [owners.own_user(draft.members, draft.tenant) for draft in drafts]
     for draft, user in zip(drafts, users, strict=True):
-        if user and len(draft.members) > 1 and not draft.is_guessed:
+        if user and len(draft.members) > 1 and id(draft.members[0]) not in draft.strangers:
             owners.learn_user(draft.row.trace_id, draft.tenant, user)
 
     assembly = Assembly([], [])
@@ -80,6 +81,7 @@ def assemble(records: Sequence[Facts], key: Key) -> Assembly:
                 partition,
                 record is row and not is_context,
                 row.trace_id if row.trace_id != record.trace_id else None,
+                is_guessed=draft.strangers.get(id(record)) is False,
             )
             for record in draft.members
         ]
@@ -129,7 +131,7 @@ def _drafts(records: Sequence[Facts], owners: Owners) -> Iterator[_Draft]:
     continuing = matching.after_a_tool_call(row for row, _, _ in merged)
     for row, tenant, group in merged:
         judged = _without_tool_turns(row) if id(row) in continuing else row
-        yield _Draft(judged, tenant, group, id(group[0]) in strangers)
+        yield _Draft(judged, tenant, group, strangers)
 
     copies: dict[tuple[object, ...], list[Event]] = defaultdict(list)
     for event in (event for in_trace in events.values() for event in in_trace):

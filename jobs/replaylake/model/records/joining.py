@@ -25,7 +25,10 @@ def join_calls(found: Sequence[Group], owners: Owners) -> tuple[list[Group], Str
     joining = _Joining(found, owners)
     joining.join([pair for pair in pairs if not _is_inferred(pair)])
     joining.learn_users()
-    joining.join(list(filter(_is_inferred, pairs)))
+    inferred = list(filter(_is_inferred, pairs))
+    if len({id(call) for pair in inferred for call in pair[1:]}) < 2 * len(inferred):
+        joining.join_by_user()  # or a person could take a nameless record in place of their own
+    joining.join(inferred)
     joining.join_crowds()
     return joining.groups.all(), joining.strangers
 
@@ -57,12 +60,14 @@ class _Joining:
         for each in learnt:
             owners.learn_user(*each)
 
+    def join_by_user(self) -> None:
+        for calls in self._by_user(self._left_over()):
+            self.join(list(likeness.pairs(calls)))
+
     def join_crowds(self) -> None:
         """Each record of a crowd has met only a few others, so its own partner may be left."""
         if all(len(met) < likeness.NEIGHBOURS for met in self._partners.values()):
             return
-        for calls in self._by_user(self._left_over()):
-            self.join(list(likeness.pairs(calls)))
         for _ in range(_ROUNDS):
             before = len(self.groups.all())
             self.join(list(likeness.pairs(c for group in self._left_over() for c in group)))
