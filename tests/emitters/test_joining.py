@@ -228,6 +228,17 @@ def test_these_are_one_call(name):
     assert row.status == "error" or row.input_tokens in (100, 120)
 
 
+def test_digests_are_of_the_lakes_own_key_whichever_lake_came_before():
+    def digest(key):
+        dump = Dump([records.lines(recorded(), recorded(call_id="c2"))], Settings(NOW))
+        found = [record for _, record in dump]
+        for record in found:
+            note_prompt(record, key)
+        return found[-1].facts.prompt_digest
+
+    assert digest(KEY) != digest(Key(b"another lake's"))
+
+
 def test_a_fetch_by_itself_is_no_call():
     assert rows(fetch(1), fetch(2)) == []
 

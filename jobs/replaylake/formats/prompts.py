@@ -80,6 +80,7 @@ class _Read(Struct, gc=False):
     tried: int = 0  # messages that may be a user's, since the last with text
     tool: int | None = None
     system: int | None = None
+    secret: bytes = b""  # of the digests, since one process may serve two lakes
 
 
 _NOTHING_READ = _Read()
@@ -133,7 +134,8 @@ def _note_digests(
 
 
 def _read_on(so_far: _Read, secret: bytes, pieces: list[bytes], end: int) -> _Read:
-    start, said, tried, tool, system = astuple(so_far if so_far.pieces <= end else _NOTHING_READ)
+    goes_on = so_far.pieces <= end and so_far.secret == secret
+    start, said, tried, tool, system, _ = astuple(so_far if goes_on else _NOTHING_READ)
     readings = _remembered(secret)
     for position in range(start, end):
         if (read := readings[pieces[position]]) is None:
@@ -150,7 +152,7 @@ def _read_on(so_far: _Read, secret: bytes, pieces: list[bytes], end: int) -> _Re
             system = read.digest
         elif read.precedes_system and position + 1 < len(pieces):
             system = _system_digest(secret, pieces[position + 1])
-    return _Read(end, said, tried, tool, system)
+    return _Read(end, said, tried, tool, system, secret)
 
 
 @lru_cache(maxsize=1024)
