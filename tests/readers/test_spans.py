@@ -11,6 +11,7 @@ from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from replaylake.formats.memory import remembered
+from replaylake.formats.neutral import hidden_history
 from replaylake.formats.otlp import binary
 from replaylake.formats.otlp.usual import usual_request
 from tests.readers.test_usual import EXAMPLES, read, read_generally
@@ -101,3 +102,15 @@ def test_a_run_whose_instructions_change_keeps_each_request(local_lake):
     requests = [json.loads(line["request"]) for line in local_lake.export()]
     assert [request["system"][0]["content"] for request in requests] == prompts
     assert [request["messages"] for request in requests] == [turns[:n] for n in range(1, 7)]
+
+
+WORDS = ["a", "Bc", "é", " ", "  ", ".", "'s", "12", '"}]}', ",", '{"type":"text","content":"']
+TEXTS = st.lists(st.sampled_from(WORDS), max_size=8).map("".join).map(str.encode)
+
+
+@EXAMPLES
+@given(st.sampled_from([hidden_history._WORD, hidden_history._TOKEN]), TEXTS, TEXTS)
+def test_instructions_that_are_counted_once_give_the_same_count(unit, instructions, turns):
+    whole = hidden_history._count(unit, instructions + turns)
+
+    assert hidden_history._count_after(unit, instructions, turns) == whole

@@ -4,6 +4,8 @@ import re
 from collections import Counter
 from typing import Any
 
+from ahocorasick_rs import BytesAhoCorasick, MatchKind
+
 from replaylake.model.records.billing import CODE_EXECUTION, CODE_INTERPRETER, WEB_SEARCH
 from replaylake.model.records.facts import Call
 from replaylake.wire import jsontext, values
@@ -13,7 +15,15 @@ from replaylake.wire.responses import read_choices
 NEUTRAL_REPLY = b'{"messages":'
 _SERVERS_PARTS = ("server_tool_call", "server_tool_use")
 _SERVERS_IDS = ("srvtoolu_", "ws_", "fs_", "ci_", "ig_")
-_MARKS = (b"server_tool", b"builtin", b"providerExecuted", b'_call"')
+_MARKS = (
+    "server_tool",
+    "builtin",
+    "providerExecuted",
+    *(f'"{n}' for n in (*_SERVERS_IDS, "nova_")),
+)
+_find_marks = BytesAhoCorasick(
+    [mark.encode() for mark in _MARKS], MatchKind.LeftmostFirst
+).find_matches_as_indexes
 _ANTHROPICS = re.compile(rb'"server_tool_use"\s*[,}]')  # as a block's type, not in the usage
 _BROWSES = re.compile(r"open_page|find_in_page")
 # They cost only their tokens, or run in the application.
@@ -26,7 +36,7 @@ _FREE = re.compile(
 def tool_uses(call: Call, model: str, response: bytes) -> dict[str, int]:
     """For logs that keep no vendor's usage, and for vendors whose usage leaves tools out."""
     is_neutral = response.startswith(NEUTRAL_REPLY)
-    if is_neutral and any(mark in response for mark in _MARKS):
+    if is_neutral and _may_show_one(response):
         said = as_list(dig(jsontext.parsed(response), "messages"))
     elif ("claude" in model and _ANTHROPICS.search(response)) or (
         "nova" in model and b'"nova_' in response
@@ -41,6 +51,11 @@ def tool_uses(call: Call, model: str, response: bytes) -> dict[str, int]:
     if call.passes:
         del uses["advisor"]  # its tokens are all that it costs
     return dict(uses)
+
+
+def _may_show_one(reply: bytes) -> bool:
+    """Most replies have only text and plain calls, and are not parsed."""
+    return bool(_find_marks(reply)) or reply.count(b'_call"') > reply.count(b'"tool_call"')
 
 
 def _billed_tool(part: Any, model: str) -> str | None:
