@@ -13,7 +13,8 @@ from replaylake.model.records import runs
 from tests.support.corrections import unload
 from tests.support.crashes import IS_THOROUGH
 from tests.support.emitters import TRACE, contents, otlp, span
-from tests.support.records import call
+from tests.support.events import event, refund_chain
+from tests.support.records import call, outcome
 from tests.support.validation import check
 
 CHAT = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "gpt-4o"}
@@ -197,3 +198,102 @@ def test_a_copy_of_an_erased_users_span_does_not_come_back_in_a_later_piece(loca
 def test_validate_reports_it(local_lake):
     local_lake.load(*(call(f"c{n}", user_ref=f"u{n}") for n in range(6)))
     assert "traces_end" in [failure.rule for failure in check(local_lake).failures]
+
+
+def decisions(count, **fields):
+    """One chain, each event the parent of the next."""
+    events = [None]
+    for n in range(count):
+        events.append(event("decision", events[-1], inputs=f"secret-{n}.", **fields))
+    return events[1:]
+
+
+def crowd(lake, count=3, **fields):
+    """Fills pieces with calls of different users."""
+    for some in in_runs([call(f"c{n}", user_ref=f"u{n}", **fields) for n in range(6 * count)]):
+        lake.load(*some)
+
+
+def traces_of(lake, table):
+    return Counter(row["trace_id"] for row in lake.rows(table))
+
+
+@pytest.mark.slow
+def test_native_events_go_on_in_pieces_and_their_chain_holds(local_lake, monkeypatch):
+    *early, last = decisions(13)
+    for some in in_runs(early):
+        local_lake.load(*some)
+    loaded, load = [], Traces._load
+    with monkeypatch.context() as patch:
+        patch.setattr(Traces, "_load", lambda *a: loaded.extend(a[1]) or load(*a))
+        local_lake.load(last, outcome(), call(tenant_id="other", trace_id="t2"))
+
+    assert set(loaded) - {"t2"} == {"t1~3"}
+    assert traces_of(local_lake, "events") == {"t1": 6, "t1~2": 6, "t1~3": 2}
+    assert local_lake.load(early[0], early[7], outcome()).records.duplicate == 3
+    assert "traces_end" in [failure.rule for failure in check(local_lake).failures]
+    before = contents(local_lake)
+    assert local_lake.cli("reprocess", "--reason", "a test", "--yes").exit_code == 0
+    assert contents(local_lake) == before
+    local_lake.store.delete(f.key for f in take_snapshot(local_lake.store)["events"].files)
+    assert local_lake.cli("verify", "--repair", "--yes").exit_code == 0
+    assert (contents(local_lake), local_lake.faults()) == (before, [])
+
+
+def test_a_call_and_the_events_about_it_share_a_piece(local_lake):
+    prompt, response, *_ = refund_chain()
+    early = event("prompt", call_id="late")
+    local_lake.load(early, *(call(f"c{n}", user_ref=f"u{n}") for n in range(5)))
+
+    local_lake.load(prompt, response, call("late"), call("new"))
+
+    assert traces_of(local_lake, "events") == {"t1": 3}
+    assert traces_of(local_lake, "calls") == {"t1": 6, "t1~2": 1}
+
+
+@pytest.mark.slow
+def test_erasure_takes_events_that_name_nobody_from_every_piece(local_lake):
+    crowd(local_lake)
+    nameless = [outcome(edited_text="secret-edit"), *decisions(2)]
+    child = event("side_effect", nameless[-1], user_ref="u1")
+    for some in ([*nameless, outcome(tenant_id="other")], decisions(2, user_ref="u2"), [child]):
+        local_lake.load(*some)
+    local_lake.load(*decisions(1, user_ref="u3"))
+    assert [row["subject"] for row in local_lake.rows("events")].count(None) == 4
+
+    receipt = local_lake.erase("u7")
+
+    assert receipt.outcome == "erased"
+    assert local_lake.load(*nameless).records.suppressed == 3
+    assert (len(local_lake.calls()), len(local_lake.rows("events"))) == (17, 5)
+    assert local_lake.files_holding("secret-edit") == local_lake.faults() == []
+
+
+@pytest.mark.slow
+def test_a_chain_may_lose_a_whole_piece_to_erasure_or_retention(local_lake):
+    first = decisions(6, user_ref="u1")
+    local_lake.load(*first)
+    local_lake.load(event("side_effect", first[-1], user_ref="u2", ts="2026-03-09T10:00:00Z"))
+    expiring = local_lake.copy("expiring")
+    expiring.set_policy("[retention]\nfull_days = 7\narchive_days = 7\nskeleton_days = 7\n")
+    expiring.now = expiring.now.replace(month=3, day=12)
+
+    expiring.retain(confirm=True)
+    local_lake.erase("u1")
+
+    for lake in (expiring, local_lake):
+        assert [row["kind"] for row in lake.rows("events")] == ["side_effect"]
+        assert lake.faults() == []
+
+
+@pytest.mark.slow
+def test_an_outcome_flags_every_piece_for_retention(local_lake):
+    local_lake.set_policy("[retention]\nsample_rate = 0.0\n")
+    crowd(local_lake, 2)
+    local_lake.load(outcome("flagged"), call(tenant_id="other"), call(trace_id="t1x"))
+    local_lake.now += timedelta(days=60)
+
+    local_lake.retain(confirm=True)
+
+    tiers = Counter((row["tenant_id"], row["tier"]) for row in local_lake.calls())
+    assert tiers == {("acme", "archive"): 12, ("acme", "expired"): 1, ("other", "expired"): 1}

@@ -7,6 +7,7 @@ from unittest import mock
 
 import pytest
 
+from replaylake.ingest import tombstones
 from replaylake.jobs.erase import others, recording
 from replaylake.jobs.erase.job import finish_requests
 from replaylake.lake.holds import add_hold, release_hold
@@ -221,6 +222,22 @@ def test_a_hold_on_a_second_request_does_not_undo_the_first_erasure(local_lake):
     local_lake.load(hers("erased"), hers("held", ts=between))
 
     assert [row["trace_id"] for row in local_lake.calls()] == ["held"]
+
+
+@pytest.mark.slow
+def test_many_holds_cost_one_more_reading_of_the_tombstones(local_lake, monkeypatch):
+    users = [f"person-{n}" for n in range(3)]
+    for user in users:
+        queue(local_lake, user)
+    local_lake.compact()
+    for user in users:
+        add_hold(local_lake.lake, local_lake.now, "acme", user, "Case 7", None)
+    readings, read = [], tombstones.read_values
+    monkeypatch.setattr(tombstones, "read_values", lambda *a: readings.append(a) or read(*a))
+
+    report = local_lake.load(*(call(trace_id=user, user_ref=user) for user in users))
+
+    assert (report.records.stored, len(readings)) == (3, 2)
 
 
 @pytest.mark.slow

@@ -24,6 +24,7 @@ from replaylake.lake.tables.scan import read_values, values_of
 from replaylake.lake.writer import Writer
 from replaylake.model.records.assembly import Placement
 from replaylake.model.records.facts import DEFAULT_TENANT, NATIVE, Facts
+from replaylake.model.records.piece_names import whole_trace
 from replaylake.runtime.checksum import as_long
 
 TABLE = "tombstones"
@@ -114,7 +115,7 @@ class Tombstones:
 
     def add_targets(self, targets: Iterable[Target], holds: Holds) -> None:
         change, targets = Change(), list(targets)
-        open_since = {target.request.requested_at for target in targets}
+        suspended: set[int] = set()
         for target in targets:
             tenant, until = target.tenant, target.request.requested_at
             held = {target.people[s] for s in target.subjects if holds.cover(tenant, s)}
@@ -131,18 +132,20 @@ class Tombstones:
                 if not is_held:
                     self.add(name, until)
                 elif self.until(name) == until:  # added before the hold came
-                    self._suspend(self.token(name), open_since)
+                    suspended.add(self.token(name))
+                    del self._until[self.token(name)]
             for record in target.secrets.postdated:
                 self.add(("erased record", *record))
+        self._keep_earlier(suspended, {target.request.requested_at for target in targets})
         self.write(change)
         self._writer.commit(change)
 
-    def _suspend(self, token: int, times: Collection[datetime]) -> None:
-        """Set aside what these requests added. An earlier, finished erasure still counts."""
-        rows = read_values(self._writer.store, self._writer.tables[TABLE].files, "token", "until")
-        del self._until[token]
-        if earlier := [until for of, until in rows if of == token and until not in times]:
-            self._until[token] = max(earlier)
+    def _keep_earlier(self, suspended: Collection[int], open_since: Collection[datetime]) -> None:
+        """A hold sets aside what open requests added. An earlier, finished erasure still counts."""
+        files = self._writer.tables[TABLE].files if suspended else ()
+        for token, until in read_values(self._writer.store, files, "token", "until"):
+            if token in suspended and until not in open_since:
+                self._until[token] = max(until, self._until.get(token, until))
 
     def note_suppressed(self, record: Facts | Quarantined, now: datetime) -> None:
         """Lets an erasure tell that it found someone whose records were never stored."""
@@ -240,10 +243,11 @@ class Tombstones:
         if until is None:
             return False
         # By name, or it could come back as the record of another user who is left in the trace.
-        name = ("erased record", *_key_of(record))
+        # A copy may go to another piece of a full trace, so the name leaves the piece out.
+        name = ("erased record", whole_trace(record.trace_id), record.record_checksum)
         if partition.subject is None and record.ts <= until:
             self.add(name)
-        return self.until(name) is not None
+        return self.until(name, ("erased record", *_key_of(record))) is not None
 
     def token(self, name: Name) -> int:
         if (token := self._tokens.get(name)) is None:

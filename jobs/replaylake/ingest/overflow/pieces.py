@@ -1,7 +1,6 @@
 """Which traces are full, and what their pieces hold."""
 
-import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import date, datetime
 from itertools import count
 
@@ -10,7 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.json
 from msgspec import Struct
 
-from replaylake.lake.plan import Change
+from replaylake.lake.plan import Change, Snapshot
 from replaylake.lake.tables import index
 from replaylake.lake.tables.contract import contracts
 from replaylake.lake.tables.scan import conform, read_groups
@@ -18,11 +17,12 @@ from replaylake.lake.writer import Writer
 from replaylake.model.payloads.thread import RecordKey
 from replaylake.model.records import runs
 from replaylake.model.records.facts import NATIVE, Event, Facts
+from replaylake.model.records.piece_names import delivered_ids, whole_trace
 from replaylake.runtime.batching import batched
+from replaylake.runtime.storage import Store
 
 STUB = "overflow"  # the emitter of a record that stands for one in another piece
 _NUMBERS_AT_ONCE = 1000
-_NUMBER = re.compile(r"(~\d+)+$")
 _IDS = {"calls": ("call_id", "parent_call_id"), "events": ("event_id", "parent_id")}
 
 
@@ -41,7 +41,7 @@ class Link(Struct, gc=False):
     subject_as_logged: bool | None = None
     portable_subject: str | None = None
     session: str | None = None
-    parent: str | None = None
+    parent: str | None = None  # of a native event, the call that it is about
 
 
 COLUMNS = Link.__struct_fields__[1:-1]  # those that a record has under the same name
@@ -52,17 +52,19 @@ def link_of(record: Facts) -> Link:
     link = Link(*(getattr(record, name) for name in (own, *COLUMNS)))
     if record.emitter != NATIVE:  # which inherits nothing from its parent
         link.parent = getattr(record, parent)
+    elif isinstance(record, Event):
+        link.parent = record.call_id
     return link
 
 
 def as_delivered(key: RecordKey) -> RecordKey:
     """The same for a stored record, in whichever piece, and for its copy in a dump."""
-    return _NUMBER.sub("", key[0]), key[1]
+    return whole_trace(key[0]), key[1]
 
 
 def in_chunks(traces: Iterable[str], most: int) -> Iterator[set[str]]:
     """To load together. A piece may be as large as a whole batch, so a chunk has at most one."""
-    return map(set, batched(traces, most, lambda trace: most if _NUMBER.search(trace) else 1))
+    return map(set, batched(traces, most, lambda trace: 1 if whole_trace(trace) == trace else most))
 
 
 def mark_full(
@@ -91,6 +93,25 @@ def full_among(writer: Writer, traces: Iterable[str]) -> set[str]:
     return {named[key] for key, _ in index.find(writer.store, writer.tables, named)}
 
 
+def wholes_of(store: Store, tables: Snapshot, traces: Iterable[str]) -> dict[str, str]:
+    """For those that are pieces, the id of their full trace, which is also its first piece."""
+    if not index.find(store, tables, [index.FULL_TRACES_KEY]):
+        return {}
+    candidates = [(trace, whole) for trace in traces for whole in reversed(delivered_ids(trace))]
+    keys = [index.full_trace_key(whole) for _, whole in candidates]
+    full = {key for key, _ in index.find(store, tables, keys)}
+    return dict(pair for pair, key in zip(candidates, keys, strict=True) if key in full)
+
+
+def rows_of_whole(
+    store: Store, tables: Snapshot, whole: str, table: str, columns: Sequence[str]
+) -> Iterator[pa.Table]:
+    """Those of all pieces of a full trace, a row group at a time."""
+    days = {day for _, day in index.find(store, tables, [index.full_trace_key(whole)])}
+    for file in tables[table].on_days(days):
+        yield from (rows.filter(_is_piece_of(whole)) for rows in read_groups(store, file, columns))
+
+
 class Pieces:
     """Those of one full trace."""
 
@@ -112,19 +133,24 @@ class Pieces:
     def links(self, days: Collection[date]) -> Iterator[pa.Table]:
         """Their stored records, a row group at a time, with the fields of `Link`."""
         store, tables, trace = self._writer.store, self._writer.tables, self.names[0]
-        is_ours = pc.starts_with(pc.field("trace_id"), trace) & pc.match_substring_regex(
-            pc.utf8_slice_codeunits(pc.field("trace_id"), len(trace)), r"^(~\d+)?$"
-        )
+        is_ours = _is_piece_of(trace)
         for table, ids in _IDS.items():
             columns = [name for name in COLUMNS if name in contracts()[table].schema.names]
+            columns += {*ids, "call_id", "derived"}
             for file in tables[table].on_days(days):
-                for rows in read_groups(store, file, [*ids, *columns, "derived"]):
+                for rows in read_groups(store, file, columns):
                     # A derived row's records are in `evidence`.
                     yield _as_links(rows.filter(is_ours & ~pc.field("derived")))
         for file in tables["evidence"].on_days(days):
             for rows in read_groups(store, file, ["trace_id", "facts"]):
                 if facts := rows.filter(is_ours)["facts"].cast(pa.binary()).to_pylist():
                     yield _as_links(_parsed(b"\n".join(facts)))
+
+
+def _is_piece_of(trace: str) -> pc.Expression:
+    return pc.starts_with(pc.field("trace_id"), trace) & pc.match_substring_regex(
+        pc.utf8_slice_codeunits(pc.field("trace_id"), len(trace)), r"^(~\d+)*$"
+    )
 
 
 def _schema() -> pa.Schema:
@@ -144,8 +170,9 @@ def _parsed(lines: bytes) -> pa.Table:
 def _as_links(rows: pa.Table) -> pa.Table:
     rows = conform(rows, _schema())
     parent = pc.coalesce(rows["parent_id"], rows["parent_call_id"])
+    about = pc.if_else(rows["event_id"].is_valid(), rows["call_id"], None)
     ids = {
         "id": pc.coalesce(rows["event_id"], rows["call_id"]),
-        "parent": pc.if_else(pc.equal(rows["emitter"], NATIVE), None, parent),
+        "parent": pc.if_else(pc.equal(rows["emitter"], NATIVE), about, parent),
     }
     return pa.table(ids | {name: rows[name] for name in COLUMNS})

@@ -20,7 +20,8 @@ from replaylake.ingest.overflow.pieces import (
 from replaylake.ingest.tombstones import Tombstones
 from replaylake.lake.tables.rows import from_arrow
 from replaylake.lake.writer import Writer
-from replaylake.model.records.facts import NATIVE, Event, Facts
+from replaylake.model.records.facts import Facts
+from replaylake.model.records.runs import is_step
 
 _MOST_RELATIVES = 1000  # a span with more under it is the root of everything, and relates nothing
 
@@ -48,7 +49,7 @@ def divert(writer: Writer, tombstones: Tombstones, records: Iterable[Facts]) -> 
         relatives = _Relatives(pieces, days, arriving)
         chosen = relatives.pieces(_erased_pieces(tombstones, pieces, arriving))
         for record, link, piece in zip(of_trace, arriving, chosen, strict=True):
-            if not (isinstance(record, Event) and record.emitter == NATIVE):  # chains name traces
+            if is_step(record):  # a replay's result names its call's piece already
                 record.trace_id = link.trace_id = piece
         diversion.edits |= stubs.plan(pieces, days, arriving, relatives.stored)
     return diversion

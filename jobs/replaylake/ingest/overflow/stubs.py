@@ -2,7 +2,8 @@
 
 A record that names nobody takes its nearest ancestor's owner, or else its trace's if there is just
 one. So a piece has a stub for each of its records' ancestors that is stored elsewhere, and for each
-owner of a trace that has few. Without them, erasure would miss most of a long run.
+owner of a trace that has few. Without them, erasure would miss most of a long run. If the trace has
+many users, two stand-ins keep a piece that happens to name one from giving that one everything.
 """
 
 from collections import defaultdict
@@ -23,6 +24,7 @@ from replaylake.runtime.checksum import checksum
 _FEW_OWNERS = 8  # tenants, or users
 _DEEPEST = 16  # generations of ancestors. Each may take a scan.
 _OWNER_ID = "owner:"
+_STAND_INS = ("0" * 32, "f" * 32)  # nobody's tokens
 
 Owner = tuple[str | None, str | None]  # a tenant, and its user or None
 
@@ -64,8 +66,15 @@ class _Owners:
         self._known: set[tuple[str, Owner]] = set()
         self._latest: dict[str, datetime] = {}
         self._inheriting: set[str] = set()
+        self._nameless: set[tuple[str, str | None]] = set()  # pieces and tenants
+        self._users: dict[tuple[str, str | None], set[str]] = defaultdict(set)  # two are enough
+        self._has_stand_ins = False
         for link in chain(_stored_owners(pieces, names, arriving), arriving):
             piece, owners = link.trace_id, {_owner(link): link}
+            if link.subject in _STAND_INS:
+                self._has_stand_ins = True
+                self._users[piece, link.tenant_id].add(link.subject)
+                continue
             if link.emitter == STUB:
                 self._stubs.append(link)
                 self.stubbed |= owners
@@ -73,6 +82,10 @@ class _Owners:
                 continue
             self._latest[piece] = max(link.ts, self._latest.get(piece, link.ts))
             self._inheriting.update(() if all(_owner(link)) else [piece])
+            if not link.subject:
+                self._nameless.add((piece, link.tenant_id))
+            elif len(users := self._users[piece, link.tenant_id]) < len(_STAND_INS):
+                users.add(link.subject)
             for owner in {_owner(link), (link.tenant_id, None)} - {(None, None)}:
                 if owner not in self.named and len(_of_its_kind(owner, self.named)) <= _FEW_OWNERS:
                     self.named[owner] = link
@@ -82,6 +95,10 @@ class _Owners:
         """For the pieces with a record that lacks an owner, and `also` for these."""
         wanted = [owner for owner in owners if len(_of_its_kind(owner, owners)) <= _FEW_OWNERS]
         edits: defaultdict[str, Edit] = defaultdict(Edit)
+        if self._has_stand_ins or sum(bool(subject) for _, subject in owners) > _FEW_OWNERS:
+            wanted = [(tenant, subject) for tenant, subject in wanted if not subject]
+            for stub in self._stand_ins():
+                edits[stub.trace_id].put.append(stub)
         for stub in self._stubs:
             if _owner(stub) not in wanted:
                 edits[stub.trace_id].removed.append(stub.record_checksum)
@@ -90,6 +107,12 @@ class _Owners:
                 link = _naming(owner, owners[owner])
                 edits[piece].put.append(_stub(link, piece, self._latest[piece]))
         return edits
+
+    def _stand_ins(self) -> Iterator[Event]:
+        for (piece, tenant), subject in product(self._nameless, _STAND_INS):
+            if len(self._users[piece, tenant]) < len(_STAND_INS):
+                link = Link("", piece, 0, self._latest[piece], STUB, None, tenant, subject)
+                yield _stub(_naming(_owner(link), link), piece, link.ts)
 
 
 def _stored_owners(

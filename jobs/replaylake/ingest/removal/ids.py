@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from replaylake.ingest.overflow.pieces import wholes_of
 from replaylake.ingest.removal import removed_events
 from replaylake.lake.key import Key
 from replaylake.lake.plan import Change
@@ -55,7 +56,9 @@ def forget_rows(
     emptied_traces: Collection[str],
 ) -> None:
     """As `forget_ids`, but their costs leave no residue."""
-    parents = [r for r in rows if isinstance(r, Event) and r.trace_id not in emptied_traces]
+    # A chain may go on in another piece of a full trace.
+    ended = set(emptied_traces) - wholes_of(writer.store, writer.tables, emptied_traces).keys()
+    parents = [row for row in rows if isinstance(row, Event) and row.trace_id not in ended]
     change.add(removed_events.TABLE, removed_events.write(writer.files, key, today, parents))
 
     gone = _Gone(writer, rows, emptied_traces)

@@ -38,7 +38,7 @@ from replaylake.model.payloads.table import THREAD_TABLES, find_entries
 from replaylake.model.payloads.thread import RecordKey
 from replaylake.model.records.agents import without_mention
 from replaylake.model.records.assembly import PayloadPartition
-from replaylake.model.records.chain import is_chained, removal_token, revised_id
+from replaylake.model.records.chain import is_chained, removal_tokens, revised_id
 from replaylake.model.records.evidence import key_of
 from replaylake.model.records.facts import Event, Facts
 from replaylake.model.records.people import author_of
@@ -237,9 +237,10 @@ def _excuse_in_chains(
     writer, key = ingestion.writer, ingestion.context.key
     links = [(old, new) for old, new in events if is_chained(new)]
     parents = {
-        removal_token(key, str(old.tenant_id), old.trace_id, old.parent_id): new
+        token: new
         for old, new in links
         if old.parent_id
+        for token in removal_tokens(key, str(old.tenant_id), old.trace_id, old.parent_id)
     }
     orphans = map(parents.__getitem__, removed_events.find(writer.store, writer.tables, parents))
     excused = [structs.replace(new, event_id=revised_id(new)) for _, new in links]

@@ -44,6 +44,8 @@ def remove_records(ingestion: Ingestion, surveys: Surveys, but: Collection[str])
     )
     for chunk in in_chunks(trace for trace in traces if trace not in but):
         Batch(ingestion, traces=chunk).erase({*chain(*naming.values())})
+    for piece in sorted(_spread_over_pieces(ingestion, surveys).difference(but)):
+        Batch(ingestion, traces=[piece]).erase({*chain(*naming.values())})
 
     change = Change()
     for tenant, texts in naming.items():
@@ -79,6 +81,23 @@ def drop_tenant(
 
 def in_chunks(traces: Iterable[str]) -> Iterator[set[str]]:
     return pieces.in_chunks(traces, _TRACES_AT_ONCE)
+
+
+def _spread_over_pieces(ingestion: Ingestion, surveys: Surveys) -> set[str]:
+    """One piece's tombstone holds for all of a full trace. Gives the pieces that get it now."""
+    writer, tombstones, reached = ingestion.writer, ingestion.tombstones, set()
+    traces = {trace for survey in surveys.values() for trace in survey.traces}
+    wholes = pieces.wholes_of(writer.store, writer.tables, traces)
+    families = defaultdict(set)
+    for target, survey in surveys.items():
+        for piece in survey.traces & wholes.keys():
+            families[target.tenant, wholes[piece]].update((piece, wholes[piece]))
+    for (tenant, _), family in families.items():
+        if until := tombstones.until(*(("trace", tenant, piece) for piece in family)):
+            for piece in (p for p in family if tombstones.until(("trace", tenant, p)) != until):
+                tombstones.add(("trace", tenant, piece), until)
+                reached.add(piece)
+    return reached
 
 
 def _drop_owned_rows(writer: Writer, change: Change, targets: Sequence[Target]) -> None:

@@ -4,11 +4,13 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
+from itertools import product
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct, field
 
+from replaylake.ingest.overflow import pieces
 from replaylake.ingest.removal.ids import ASSEMBLED
 from replaylake.ingest.removal.target import Target
 from replaylake.ingest.tombstones import Tombstones
@@ -136,6 +138,7 @@ def take_surveys(store: Store, tables: Snapshot, targets: Sequence[Target]) -> S
             for target in of_subject[subject]:
                 surveys[target].traces.add(trace)
                 surveys[target].found.add(target.people[subject])
+    _add_other_pieces(store, tables, surveys)
 
     traces = {trace for survey in surveys.values() for trace in survey.traces}
     days = {day for _, day in index.find(store, tables, map(index.trace_key, traces))}
@@ -187,6 +190,20 @@ def other_tenants_with(
             for target in of_token[subject]:
                 found[target].add(tenant)
     return found
+
+
+def _add_other_pieces(store: Store, tables: Snapshot, surveys: Surveys) -> None:
+    """A record that names nobody may be theirs, in whichever piece of a full trace it lies."""
+    wholes = pieces.wholes_of(store, tables, {t for s in surveys.values() for t in s.traces})
+    nameless: dict[tuple[str, str], set[str]] = defaultdict(set)
+    columns = ("tenant_id", "trace_id", "subject")
+    for whole, table in product(set(wholes.values()), ("calls", "events", "evidence")):
+        for rows in pieces.rows_of_whole(store, tables, whole, table, columns):
+            for tenant, piece in values_of(rows.filter(rows["subject"].is_null()), *columns[:2]):
+                nameless[tenant, whole].add(piece)
+    for target, survey in surveys.items():
+        for whole in {wholes[trace] for trace in survey.traces & wholes.keys()}:
+            survey.traces |= nameless[target.tenant, whole]
 
 
 def _count(target: Target, survey: Survey, merged: set[_Link], read: _Read) -> None:

@@ -7,6 +7,7 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from replaylake.ingest.overflow.pieces import wholes_of
 from replaylake.ingest.removal import removed_events
 from replaylake.ingest.removal.ids import without_examples
 from replaylake.jobs.retain import sampling
@@ -117,6 +118,7 @@ def _delete_runs(writer: Writer, change: Change, key: Key, windows: Windows, pla
 
     traces = {index.trace_key(trace) for _, trace in plan.deleted}
     go_on = {trace for trace, other in index.find(store, tables, traces) if other != day}
+    go_on.update(map(index.trace_key, wholes_of(store, tables, {t for _, t in plan.deleted})))
     events = (event for rows in leaving("events") for event in from_arrow(rows, Event))
     parents = (event for event in events if index.trace_key(event.trace_id) in go_on)
     change.add(

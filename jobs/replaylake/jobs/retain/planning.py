@@ -11,6 +11,7 @@ from datetime import date, datetime, timedelta
 from enum import IntEnum
 from functools import cached_property
 
+from replaylake.ingest.overflow import pieces
 from replaylake.jobs.retain.report import RunCounts
 from replaylake.jobs.retain.sampling import Rates, SampleRate, is_sampled
 from replaylake.lake.holds import Holds
@@ -18,7 +19,7 @@ from replaylake.lake.key import Key
 from replaylake.lake.plan import Snapshot
 from replaylake.lake.tables import index
 from replaylake.lake.tables.rows import from_arrow
-from replaylake.lake.tables.scan import find_rows, read_groups, read_values
+from replaylake.lake.tables.scan import find_rows, read_groups, read_values, values_of
 from replaylake.lake.windows import Windows
 from replaylake.model import datasets
 from replaylake.model.records.evidence import Evidence
@@ -195,6 +196,7 @@ class DayPlanner:
             at.store, at.tables["runs"].on_days(days), "trace_id", traces, _RUN_COLUMNS
         )
         runs = {(r.tenant_id, r.trace_id): r for _, rows in found for r in from_arrow(rows, RunRow)}
+        flagged = {key for key, run in runs.items() if run.flags} | self._flagged_as_pieces(keys)
         verdicts = {}
         for key in keys:
             run = runs.get(key)
@@ -202,13 +204,25 @@ class DayPlanner:
                 verdicts[key] = RetentionState("expired", NOT_SAMPLED, 0.0)
                 continue
             p = self._rates.p(run.day, (run.tenant_id, run.template_id, run.model))
-            reason = run.retention or (
-                FLAGGED if run.flags else SAMPLED if is_sampled(at.key, *key, p) else NOT_SAMPLED
-            )
+            reason = run.retention or (FLAGGED if key in flagged else None)
+            reason = reason or (SAMPLED if is_sampled(at.key, *key, p) else NOT_SAMPLED)
             weight = {FLAGGED: 1.0, SAMPLED: 1 / (p or 1), NOT_SAMPLED: 0.0}[reason]
             verdicts[key] = RetentionState("archive" if weight else "expired", reason, weight)
             self._plan.judged[run.day][key] = reason
         return verdicts
+
+    def _flagged_as_pieces(self, keys: Collection[RunKey]) -> set[RunKey]:
+        """An outcome is about all of a full trace, whichever piece holds it."""
+        at, columns = self._at, ("tenant_id", "trace_id", "flags")
+        wholes = pieces.wholes_of(at.store, at.tables, {trace for _, trace in keys})
+        flagged = {
+            (tenant, whole)
+            for whole in set(wholes.values())
+            for rows in pieces.rows_of_whole(at.store, at.tables, whole, "runs", columns)
+            for tenant, flags in values_of(rows, "tenant_id", "flags")
+            if flags
+        }
+        return {(tenant, trace) for tenant, trace in keys if (tenant, wholes.get(trace)) in flagged}
 
     def _count(self, key: RunKey, run: _RunOnDay, after: RetentionState, size: int) -> None:
         counts, before = self._plan.counts[key[0]], run.retention_state.tier

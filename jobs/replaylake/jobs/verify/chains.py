@@ -15,11 +15,13 @@ from replaylake.lake.tables.rows import from_arrow
 from replaylake.model.records.chain import (
     ALTERED_EVENT,
     CHAINED_KINDS,
-    link_checksum,
+    is_intact,
     removal_token,
+    removal_tokens,
     revised_id,
 )
 from replaylake.model.records.facts import Event
+from replaylake.model.records.piece_names import NUMBERS
 
 # Two services ship their logs at different times, so a new event's parent may be on its way.
 PARENT_DELAY = timedelta(hours=6)
@@ -31,13 +33,14 @@ def check_chains(lake: Lake, tables: Snapshot, now: datetime, report: VerifyRepo
     with sql.sandbox(lake.store, tables) as database:
         for batch in database.sql(f"FROM {_LINKS}").to_arrow_reader(_BATCH_ROWS):
             report.count("links", batch.num_rows)
-            altered = {
-                removal_token(lake.key, str(e.tenant_id), e.trace_id, revised_id(e)): e
+            altered = [
+                (e, removal_tokens(lake.key, str(e.tenant_id), e.trace_id, revised_id(e)))
                 for e in from_arrow(pa.table(batch), Event)
-                if link_checksum(e) != e.record_checksum
-            }
-            by_erasure = removed_events.find(lake.store, tables, altered)
-            for event in (event for token, event in altered.items() if token not in by_erasure):
+                if not is_intact(e)
+            ]
+            sought = {token for _, tokens in altered for token in tokens}
+            by_erasure = removed_events.find(lake.store, tables, sought)
+            for event in (event for event, tokens in altered if tokens.isdisjoint(by_erasure)):
                 problem = f"has a {event.kind} event, {event.event_id}, that was altered"
                 report.fail(f"trace {event.trace_id} on {event.day}", problem)
         _check_parents(lake, tables, now, report)
@@ -63,16 +66,18 @@ def missing_parents(lake: Lake, tables: Snapshot) -> Iterator[MissingParent]:
         orphans = database.sql(
             f"""SELECT child.tenant_id, child.trace_id, child.parent_id, child.kind, child.ts
             FROM {_LINKS} child ANTI JOIN events parent
-                ON (parent.tenant_id, parent.trace_id, parent.event_id)
-                 = (child.tenant_id, child.trace_id, child.parent_id)
+                ON (parent.tenant_id, parent.event_id) = (child.tenant_id, child.parent_id)
+                AND regexp_replace(parent.trace_id, '{NUMBERS}', '')
+                  = regexp_replace(child.trace_id, '{NUMBERS}', '')
             WHERE child.parent_id IS NOT NULL"""
         )
         for batch in orphans.to_arrow_reader(_BATCH_ROWS):
             rows = list(zip(*batch.to_pydict().values(), strict=True))
-            tokens = [removal_token(lake.key, *row[:3]) for row in rows]
-            removed = removed_events.find(lake.store, tables, set(tokens))
-            for (tenant, trace, parent, kind, ts), token in zip(rows, tokens, strict=True):
-                yield MissingParent(tenant, trace, parent, kind, ts, token, token in removed)
+            tokens = [removal_tokens(lake.key, *row[:3]) for row in rows]
+            removed = removed_events.find(lake.store, tables, set().union(*tokens))
+            for (tenant, trace, parent, kind, ts), own in zip(rows, tokens, strict=True):
+                token = removal_token(lake.key, tenant, trace, parent)
+                yield MissingParent(tenant, trace, parent, kind, ts, token, bool(own & removed))
 
 
 def _check_parents(lake: Lake, tables: Snapshot, now: datetime, report: VerifyReport) -> None:
