@@ -9,7 +9,10 @@ import duckdb
 import pytest
 from deltalake import DeltaTable
 
-from replaylake.jobs.dedupe import excerpts, job, slices
+from replaylake.ingest.removal import blob_uses
+from replaylake.jobs.dedupe import excerpts, job, slices, threads
+from replaylake.lake.plan import Change
+from replaylake.lake.writer import writing
 from replaylake.model.payloads import blob_index, blobs
 from replaylake.model.payloads.blobs import BlobReader, is_excerpt
 from tests.support.paths import PROJECT
@@ -118,6 +121,48 @@ def test_documents_that_begin_alike_are_not_all_loaded_for_one(local_lake, corpu
     assert 0 < sum(place.size for place in places) < 2 * len(corpus[0])
 
 
+@pytest.mark.slow
+def test_merging_lists_only_the_blobs_that_its_day_may_need(local_lake, corpus, monkeypatch):
+    others = [prose(random.Random(n), 200) for n in range(10, 16)]
+    whole = [asking(f"{u}{n}", u, text) for n, text in enumerate(others) for u in ("ann", "bob")]
+    local_lake.load(*traffic(corpus, LAYOUTS["tags"], 60), *whole)
+    local_lake.dedupe()
+    later = {"ts": "2026-03-03T10:00:00Z"}
+    local_lake.load(asking("a", "cat", f"See {corpus[0]}.", **later))
+    local_lake.load(asking("b", "cat", others[0], **later))
+    listed, rows = set(), blob_index.BlobIndex._rows
+
+    def noting(*args, **options):
+        for file, group, found in rows(*args, **options):
+            listed.update(found["sha256"].to_pylist())
+            yield file, group, found
+
+    monkeypatch.setattr(blob_index.BlobIndex, "_rows", noting)
+
+    assert local_lake.dedupe().blobs_added == 0
+    assert sorted(map(is_excerpt, listed)) == [False, True]
+    assert len(local_lake.rows("blobs")) >= 18
+
+
+@pytest.mark.slow
+def test_blobs_are_swept_a_share_of_their_names_at_a_time(local_lake, corpus, monkeypatch):
+    local_lake.load(*traffic(corpus[:6], LAYOUTS["tags"], 30))
+    local_lake.load(*traffic(corpus, LAYOUTS["json"], 60, tenant_id="other"))
+    local_lake.dedupe()
+    ours = [blob for blob in local_lake.rows("blobs") if blob["tenant_id"] == "acme"]
+    with writing(local_lake.store, "test") as writer:  # as after a run that was killed
+        (change := Change()).add("blobs", blobs.write_blobs(writer.files, [blobs.Blob(**ours[0])]))
+        writer.commit(change)
+        monkeypatch.setattr(blob_uses, "_NAMES_AT_ONCE", 4)
+        shares = list(blob_uses.blob_uses(writer, writer.tables["payloads"].files))
+    assert max(len(share.stored) for share in shares) < len(local_lake.rows("blobs")) / 2
+
+    local_lake.erase(tenant="other", whole_tenant=True)
+
+    assert sorted(local_lake.rows("blobs"), key=str) == sorted(ours, key=str)
+    assert local_lake.faults() == []
+
+
 def test_more_excerpts_than_fit_in_memory_are_still_read_in_batches(local_lake, monkeypatch):
     rng = random.Random(4)
     corpus = [prose(rng, 60) for _ in range(100)]
@@ -148,6 +193,7 @@ def test_text_that_one_person_or_tenant_repeats_stays_in_its_rows(local_lake, co
 @pytest.mark.parametrize("slice_bytes", [1 << 20, 20_000])
 def test_two_passages_never_share_a_name(local_lake, corpus, monkeypatch, slice_bytes):
     monkeypatch.setattr(excerpts, "excerpt_name", lambda *_: b"all same")
+    monkeypatch.setattr(threads, "excerpts_near", lambda _, *table: BlobReader(*table))
     monkeypatch.setattr(slices, "SLICE_BYTES", slice_bytes)
     monkeypatch.setattr(job, "SLICE_BYTES", 1 << 20)  # all slices in one wave
     local_lake.load(*(asking(f"t{n}", f"u{n}", f"{n} {corpus[n // 4]} {n}") for n in range(24)))

@@ -97,8 +97,8 @@ class _Owners:
         edits: defaultdict[str, Edit] = defaultdict(Edit)
         if self._has_stand_ins or sum(bool(subject) for _, subject in owners) > _FEW_OWNERS:
             wanted = [(tenant, subject) for tenant, subject in wanted if not subject]
-            for stub in self._stand_ins():
-                edits[stub.trace_id].put.append(stub)
+            for stand_in in self._stand_ins():
+                edits[stand_in.trace_id].put.append(stand_in)
         for stub in self._stubs:
             if _owner(stub) not in wanted:
                 edits[stub.trace_id].removed.append(stub.record_checksum)

@@ -1,21 +1,21 @@
 """Sweeping `blobs`. A blob lives by its references, whatever its age."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct
 
 from replaylake.errors import DamagedLakeError
+from replaylake.ingest.removal.blob_uses import blob_uses
 from replaylake.lake.plan import Change
 from replaylake.lake.tables.delta import FileSwap
 from replaylake.lake.tables.files import DataFile, FileWriter
 from replaylake.lake.tables.rows import from_arrow
-from replaylake.lake.tables.scan import read_groups, read_values, values_of
+from replaylake.lake.tables.scan import read_groups, values_of
 from replaylake.lake.writer import Writer
-from replaylake.model.payloads.blobs import Blob, BlobKey, read_sizes, write_blobs
-from replaylake.runtime.storage import Store
+from replaylake.model.payloads.blobs import Blob, write_blobs
 
 _SMALL_FILE_BYTES = 8 << 20
 
@@ -25,21 +25,10 @@ class SweptBlobs(Struct):
     removed: int = 0
 
 
-def referenced_blobs(writer: Writer, files: Sequence[DataFile]) -> set[BlobKey]:
-    """Only `payloads` points at blobs. Threads in the archive carry their own copies."""
-    shares = writer.workers.shares(files, smallest=1)
-    return set().union(*writer.workers.each(partial(_named_by, writer.store), shares))
-
-
-def blob_sizes(writer: Writer) -> dict[BlobKey, int]:
-    return writer.workers.call(read_sizes, writer.store, writer.tables["blobs"].files)
-
-
 def require_blobs(writer: Writer) -> None:
-    missing = referenced_blobs(writer, writer.tables["payloads"].files) - blob_sizes(writer).keys()
-    if missing:
+    if missing := sum(uses.missing for uses in blob_uses(writer, writer.tables["payloads"].files)):
         raise DamagedLakeError(
-            f"Stored payloads point at {len(missing):,} blobs that are missing, so nothing was "
+            f"Stored payloads point at {missing:,} blobs that are missing, so nothing was "
             "removed. Restore them, or run `replaylake verify --repair` to regrade their calls.",
             safe=True,
         )
@@ -52,50 +41,37 @@ def sweep_blobs(
     spares_tenant: Callable[[str], bool] | None = None,
 ) -> SweptBlobs:
     """Keep one copy of each blob that a thread points at."""
-    wanted = referenced_blobs(writer, writer.tables["payloads"].files)
-    if spares_tenant:
-        wanted.update(key for key in blob_sizes(writer) if spares_tenant(key[0]))
-    files = writer.tables["blobs"].files
-    swap, swept = writer.workers.call(_sweep, writer.files, files, wanted, merge_small_files)
+    files, swept = writer.tables["blobs"].files, SweptBlobs()
+    is_gone: dict[DataFile, np.ndarray] = {}  # for each row of a file that loses any
+    for uses in blob_uses(writer, writer.tables["payloads"].files):
+        tenants = pc.unique(uses.stored["tenant_id"]).to_pylist()
+        spared = pa.array(filter(spares_tenant, tenants) if spares_tenant else (), pa.string())
+        is_wanted = pc.field("is_used") | pc.field("tenant_id").isin(spared)
+        gone = uses.stored.filter(~(is_wanted & pc.field("is_first")))
+        swept.kept += len(uses.stored) - len(gone)
+        swept.removed += len(gone)
+        by_file = gone.group_by("file", use_threads=False).aggregate([("row", "list")])
+        for number, rows in values_of(by_file, "file", "row_list"):
+            is_gone.setdefault(files[number], np.zeros(files[number].rows, bool))[rows] = True
+    small = [file for file in files if merge_small_files and file.size < _SMALL_FILE_BYTES]
+    rewritten = [file for file in files if file in is_gone or (len(small) > 1 and file in small)]
     change = Change()
-    change.swap("blobs", swap)
+    change.swap("blobs", writer.workers.call(_rewrite, writer.files, rewritten, is_gone))
     writer.commit(change, removing=True)
     return swept
 
 
-def _named_by(store: Store, files: Iterable[DataFile]) -> set[BlobKey]:
-    keys: set[BlobKey] = set()
-    for file in files:
-        for rows in read_groups(store, file, ["tenant_id", "blobs"]):
-            tenants = rows["tenant_id"].take(pc.list_parent_indices(rows["blobs"]))
-            named = pa.table({"tenant_id": tenants, "name": pc.list_flatten(rows["blobs"])})
-            distinct = named.group_by(named.column_names, use_threads=False).aggregate([])
-            keys.update(values_of(distinct, "tenant_id", "name"))
-    return keys
+def _rewrite(
+    writer: FileWriter, files: Sequence[DataFile], is_gone: Mapping[DataFile, np.ndarray]
+) -> FileSwap:
+    def survivors(file: DataFile) -> Iterator[Blob]:
+        start = 0
+        for rows in read_groups(writer.store, file):
+            group = slice(start, start := start + len(rows))
+            yield from from_arrow(
+                rows.filter(~is_gone[file][group]) if file in is_gone else rows, Blob
+            )
 
-
-def _sweep(
-    writer: FileWriter, files: Sequence[DataFile], wanted: set[BlobKey], merge_small_files: bool
-) -> tuple[FileSwap, SweptBlobs]:
-    store = writer.store
-    merging = merge_small_files and sum(file.size < _SMALL_FILE_BYTES for file in files) > 1
-    swept, rewritten = SweptBlobs(), []
-    for file in files:
-        keys = set(read_values(store, [file], "tenant_id", "sha256"))
-        if len(keys & wanted) < file.rows or (merging and file.size < _SMALL_FILE_BYTES):
-            rewritten.append(file)
-        else:
-            wanted -= keys
-            swept.kept += file.rows
-
-    def survivors() -> Iterator[Blob]:
-        for rows in (rows for file in rewritten for rows in read_groups(store, file)):
-            for blob in from_arrow(rows, Blob):
-                if (blob.tenant_id, blob.sha256) in wanted:
-                    wanted.remove((blob.tenant_id, blob.sha256))
-                    swept.kept += 1
-                    yield blob
-                else:
-                    swept.removed += 1
-
-    return FileSwap(write_blobs(writer, survivors()), rewritten), swept
+    return FileSwap(
+        write_blobs(writer, (b for file in files for b in survivors(file))), list(files)
+    )

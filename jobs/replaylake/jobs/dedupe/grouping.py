@@ -28,6 +28,8 @@ def to_join(threads: Iterable[Thread]) -> list[list[Thread]]:
 
 def _conversations(threads: Iterable[Thread]) -> list[list[Thread]]:
     """Pieces of a conversation share a trace, or their opening."""
+    if len(threads := list(threads)) == 1:
+        return [threads]
     groups: list[list[Thread]] = []
     group_of: dict[object, list[Thread]] = {}
     for thread in sorted(threads, key=lambda thread: thread.ts):

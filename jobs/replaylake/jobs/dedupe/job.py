@@ -11,16 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct, field
 
-from replaylake.ingest.removal.blobs import (
-    SweptBlobs,
-    blob_sizes,
-    referenced_blobs,
-    require_blobs,
-    sweep_blobs,
-)
+from replaylake.ingest.removal.blob_uses import blob_uses
+from replaylake.ingest.removal.blobs import SweptBlobs, require_blobs, sweep_blobs
 from replaylake.ingest.removal.files import Swept, require_live_files, sweep_files
 from replaylake.ingest.threads import write_staged_blobs
-from replaylake.jobs.dedupe import threads
+from replaylake.jobs.dedupe import sharing, threads
 from replaylake.jobs.dedupe.ownerless import SmallFiles, small_files
 from replaylake.jobs.dedupe.slices import SLICE_BYTES, Slice, slice_day
 from replaylake.lake.changed_days import changed_days, files_by_day, signature
@@ -99,13 +94,8 @@ def _merge(
     store, tables = writer.store, writer.tables
     slow = _compressing(writer)
     hot = {day: files for day in days if (files := tables["payloads"].on_days([day]))}
-    stored = blob_sizes(writer)
-    users: dict[BlobKey, str] = {}
     shares = pool.shares([file for files in hot.values() for file in files], smallest=1)
-    for found in pool.map(threads.users_of_large_parts, [(store, share) for share in shares]):
-        for part, user in found.items():
-            threads.note_user(users, part, user)
-    shared = frozenset(k for k, user in users.items() if user == threads.SEVERAL or k in stored)
+    shared = sharing.shared_parts(pool.map(sharing.large_parts, [(store, s) for s in shares]))
 
     change, distinct = Change(), 0
     for files in hot.values():
@@ -135,7 +125,7 @@ def _merge_in_waves(
     writer: Writer,
     pool: Workers,
     slices: deque[Slice],
-    shared: frozenset[BlobKey],
+    shared: frozenset[int],
     report: DedupeReport,
     progress: Progress,
 ) -> Iterator[threads.Merged]:
@@ -193,10 +183,12 @@ def _merge_rows(
 def _count_savings(writer: Writer, days: list[date], in_threads: int, report: DedupeReport) -> None:
     """Blobs count once, with their share of the bytes of `blobs`."""
     files, blob_files = writer.tables["payloads"].on_days(days), writer.tables["blobs"].files
-    used = referenced_blobs(writer, files)
-    sizes = blob_sizes(writer)
-    in_blobs = sum(size for blob, size in sizes.items() if blob in used)
-    share = in_blobs / max(sum(sizes.values()), 1)
+    in_blobs = in_all_blobs = 0
+    for uses in blob_uses(writer, files):
+        sizes, is_used = uses.stored["size"].to_numpy(), uses.stored["is_used"].to_numpy()
+        in_blobs += int(sizes[is_used & uses.stored["is_first"].to_numpy()].sum())
+        in_all_blobs += int(sizes.sum())
+    share = in_blobs / max(in_all_blobs, 1)
     on_disk = sum(file.size for file in files) + round(share * sum(f.size for f in blob_files))
     report.saved_by_compression += in_threads + in_blobs - on_disk
     report.distinct_bytes += in_threads + in_blobs

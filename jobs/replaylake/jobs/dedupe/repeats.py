@@ -7,11 +7,11 @@ The places where many matches of one copy begin or end are the edges of its docu
 import re
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
-from numpy.typing import NDArray
+import pyarrow as pa
 
 from replaylake.jobs.dedupe.anchors import WINDOW, Anchors, find_anchors
 
@@ -29,21 +29,17 @@ _FIRST_DELIMITER = re.compile(rb"%b|\Z" % _DELIMITER)
 
 class Repeats:
     def __init__(
-        self,
-        texts: Sequence[bytes],
-        users: Sequence[str],
-        shared_before: Callable[[NDArray[np.uint64]], list[bytes]],
+        self, texts: Sequence[bytes], users: Sequence[str], own: Anchors, shared: Sequence[bytes]
     ) -> None:
-        """`users` has each text's person. `shared_before` gives passages by their fingerprints."""
-        self._text = b"".join(texts)
-        own = find_anchors(self._text)
-        known = sorted(shared_before(own.fingerprints), key=len)
+        """`users` has each text's person, and `own` the anchors of the texts when joined."""
+        known = sorted(shared, key=len)
         before = find_anchors(head := b"".join(known))
-        self._text, self._known = head + self._text, len(known)
+        self._text, self._known = b"".join([head, *texts]), len(known)
         self._anchors = Anchors(
             np.concatenate([before.positions, own.positions + len(head)]),
             np.concatenate([before.fingerprints, own.fingerprints]),
         )
+        self._known_texts = known
         self._starts = np.cumsum([0, *map(len, known), *map(len, texts)]).tolist()
         numbers: dict[str, int] = {}
         self._users = [-1] * len(known) + [numbers.setdefault(u, len(numbers)) for u in users]
@@ -93,8 +89,14 @@ class Repeats:
         for at, target, origin, source in self._leads():
             if at + WINDOW <= covered and source >= covered_by:  # the earliest copy is the model
                 continue
-            after = _same_after(text, at, origin, starts[target + 1], starts[source + 1])
-            before = _same_before(text, at, origin, starts[target], starts[source])
+            before, after = origin - starts[source], starts[source + 1] - origin
+            if not (  # most matches are a whole passage that was shared before
+                source < self._known
+                and at - before >= starts[target]
+                and text.startswith(self._known_texts[source], at - before, starts[target + 1])
+            ):
+                after = _same_after(text, at, origin, starts[target + 1], starts[source + 1])
+                before = _same_before(text, at, origin, starts[target], starts[source])
             if before + after >= SHORTEST:
                 covered, covered_by = at + after, source
                 span = origin - before, origin + after
@@ -105,12 +107,12 @@ class Repeats:
         """The first anchor of each run that an earlier text has too, and the same anchor there."""
         anchors = self._anchors
         positions, starts = anchors.positions, np.array(self._starts)
-        texts = np.searchsorted(starts, positions, "right") - 1
+        texts = np.repeat(np.arange(len(starts) - 1), np.diff(positions.searchsorted(starts)))
         inside = positions + WINDOW <= starts[texts + 1]
         positions, texts = positions[inside], texts[inside]
-        _, firsts, kinds = np.unique(
-            anchors.fingerprints[inside], return_index=True, return_inverse=True
-        )
+        # Numbered in the order of their first appearance, so each first one is the highest so far.
+        kinds = pa.array(anchors.fingerprints[inside]).dictionary_encode().indices.to_numpy()
+        firsts = np.flatnonzero(np.diff(np.maximum.accumulate(kinds), prepend=-1))
         first = firsts[kinds]
         users = np.array(self._users)[texts]
         is_shared = np.zeros(len(firsts), bool)
@@ -157,7 +159,7 @@ def _without_glue(text: bytes, left: int, right: int) -> Span:
 
 def _whole_characters(text: bytes, left: int, right: int) -> Span:
     """SQL engines decode each piece by itself."""
-    for _ in range(3):
+    for _ in range(3 if (text[left] | text[right]) & 0x80 else 0):
         left += text[left] & 0xC0 == 0x80
         right -= text[right] & 0xC0 == 0x80
     return left, right

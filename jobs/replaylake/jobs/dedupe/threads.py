@@ -1,33 +1,25 @@
 """Merging a slice of a day's threads, and taking out what turns out to be shared."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
-from itertools import groupby
+from itertools import chain, groupby
 
 from msgspec import Struct
 
 from replaylake.ingest import staging
-from replaylake.jobs.dedupe.excerpts import Excerpts
+from replaylake.jobs.dedupe import sharing
+from replaylake.jobs.dedupe.excerpts import Excerpts, excerpts_near
 from replaylake.jobs.dedupe.grouping import to_join
 from replaylake.jobs.dedupe.slices import Slice
 from replaylake.lake.tables.files import DataFile, FileWriter
-from replaylake.lake.tables.scan import read_values
 from replaylake.lake.writer import staging_key
-from replaylake.model.payloads.blobs import (
-    SHARED_BYTES,
-    Blob,
-    BlobKey,
-    BlobReader,
-    blob_name,
-)
+from replaylake.model.payloads.blob_index import BlobIndex, Prefixes
+from replaylake.model.payloads.blobs import SHARED_BYTES, Blob, BlobKey, blob_name
 from replaylake.model.payloads.media import is_media
 from replaylake.model.payloads.table import TEXT_GROUP_BYTES, write_threads
 from replaylake.model.payloads.thread import BlobName, Part, Thread, ThreadBuilder
-from replaylake.runtime.storage import Store
 from replaylake.runtime.workers import Advance
-
-SEVERAL = "*"
 
 
 class Sizes(Struct):
@@ -40,7 +32,7 @@ class MergeSlice:
     writer: FileWriter
     slice: Slice
     blob_files: Sequence[DataFile]
-    shared: frozenset[BlobKey]
+    shared: frozenset[int]  # marks of parts
 
 
 @dataclass(frozen=True)
@@ -51,35 +43,9 @@ class Merged:
     sizes: Sizes
 
 
-def users_of_large_parts(
-    task: tuple[Store, Sequence[DataFile]], advance: Advance
-) -> dict[BlobKey, str]:
-    """Give each large part's one user, or SEVERAL."""
-    store, files = task
-    users: dict[BlobKey, str] = {}
-    for tenant, subject, records, parts in read_values(
-        store, files, "tenant_id", "subject", "records", "parts"
-    ):
-        user = subject or records[0]["trace_id"]
-        for part in parts:
-            if len(part) >= SHARED_BYTES:
-                note_user(users, (tenant, blob_name(part)), user)
-    return users
-
-
-def note_user(users: dict[BlobKey, str], part: BlobKey, user: str) -> None:
-    if users.setdefault(part, user) != user:
-        users[part] = SEVERAL
-
-
 def merge_slice(task: MergeSlice, advance: Advance) -> Merged:
-    threads = sorted(task.slice.threads(task.writer.store), key=_owner)
-    merger = _Merger(task)
-    merged = [
-        thread
-        for tenant, of_tenant in groupby(threads, lambda thread: thread.tenant_id)
-        for thread in merger.merge(tenant, list(of_tenant))
-    ]
+    merger = _Merger(task, sorted(task.slice.threads(task.writer.store), key=_owner))
+    merged = list(merger.merge())
     small = task.slice.small_files.writer(task.writer)
     files = write_threads(task.writer, task.slice.day, (t for t in merged if t.subject))
     files += write_threads(
@@ -97,50 +63,65 @@ def merge_slice(task: MergeSlice, advance: Advance) -> Merged:
 
 
 class _Merger:
-    def __init__(self, task: MergeSlice) -> None:
-        self._shared = task.shared
-        self._blobs = BlobReader(task.writer.store, task.blob_files)
+    """Lists only the stored blobs that its threads may need, so it does not grow with the lake."""
+
+    def __init__(self, task: MergeSlice, threads: list[Thread]) -> None:
+        self._task, self._threads = task, threads
+        self._users: dict[str, dict[bytes, str]] = defaultdict(dict)  # by tenant and large part
+        for thread in threads:
+            for part in thread.parts:
+                if len(part) >= SHARED_BYTES:
+                    user = thread.subject or thread.records[0].trace_id
+                    self._users[thread.tenant_id][part] = user
+        self._names = {part: blob_name(part) for parts in self._users.values() for part in parts}
+        names = chain(self._names.values(), *(thread.blobs for thread in threads))
+        self._stored = BlobIndex(task.writer.store, task.blob_files, Prefixes.of(names))
+        # What takes a large part's place: a blob, or its own text around excerpts.
+        self._replaced: dict[str, dict[bytes, list[Part]]] = defaultdict(dict)
+        self._sizes: dict[BlobKey, int] = {}
         self.new_blobs: dict[BlobKey, Blob] = {}
-        self._size = cache(self._size_of)
         self.sizes = Sizes()
 
-    def merge(self, tenant: str, threads: list[Thread]) -> Iterator[Thread]:
-        replaced = self._replacements(tenant, threads)
-        for _, owned in groupby(threads, _owner):
+    def merge(self) -> Iterator[Thread]:
+        self._share_whole_parts()
+        self._cut_excerpts()
+        for (tenant, _), owned in groupby(self._threads, _owner):
             for pieces in to_join(owned):
-                yield self._measured(_joined(pieces, replaced))
+                yield self._measured(_joined(pieces, self._replaced[tenant]))
 
-    def _replacements(self, tenant: str, threads: list[Thread]) -> dict[bytes, list[Part]]:
-        """What takes each large part's place: a blob, or its own text around excerpts."""
-        users = {
-            part: thread.subject or thread.records[0].trace_id
-            for thread in threads
-            for part in thread.parts
-            if len(part) >= SHARED_BYTES
-        }
-        replaced: dict[bytes, list[Part]] = {}
-        for part in users:
-            if (key := (tenant, blob_name(part))) in self._shared:
-                replaced[part] = [BlobName(key[1])]
-                if not self._blobs.has_whole(key):
-                    self.new_blobs[key] = Blob(*key, len(part), part)
-        if texts := [part for part in users if part not in replaced and _may_quote(part)]:
-            excerpts = Excerpts(tenant, self._blobs)
-            cut = excerpts.cut(texts, [users[text] for text in texts])
-            replaced |= {text: p for text, p in zip(texts, cut, strict=True) if len(p) > 1}
+    def _share_whole_parts(self) -> None:
+        for tenant, parts in self._users.items():
+            for part in parts:
+                is_stored = self._stored.has_whole(key := (tenant, self._names[part]))
+                if is_stored or sharing.mark(tenant, part) in self._task.shared:
+                    self._replaced[tenant][part], self._sizes[key] = [BlobName(key[1])], len(part)
+                    if not is_stored:
+                        self.new_blobs[key] = Blob(*key, len(part), part)
+
+    def _cut_excerpts(self) -> None:
+        tenants = []
+        for tenant, users in self._users.items():
+            whole = self._replaced[tenant]
+            if texts := {p: user for p, user in users.items() if p not in whole and _may_quote(p)}:
+                tenants.append(Excerpts(tenant, texts))
+        stored = excerpts_near(tenants, self._task.writer.store, self._task.blob_files)
+        while tenants:
+            excerpts = tenants.pop(0)
+            self._replaced[excerpts.tenant] |= excerpts.cut(stored)
+            self._sizes |= excerpts.sizes()
             self.new_blobs |= excerpts.new
-        return replaced
 
-    def _size_of(self, key: BlobKey) -> int:
-        return self.new_blobs[key].size if key in self.new_blobs else self._blobs.index.size(key)
+    def _size(self, key: BlobKey) -> int:
+        if key not in self._sizes:
+            self._sizes[key] = self._stored.size(key)
+        return self._sizes[key]
 
     def _measured(self, thread: Thread) -> Thread:
-        keys = ((thread.tenant_id, sha256) for sha256 in reversed(thread.blobs))
-        blobs = list(map(self._size, keys))
-        sizes = [0, *map(len, thread.parts), *blobs]  # so that a part's number is its index
-        for entry in thread.records:
-            self.sizes.bodies += sum(sizes[n] for body in entry.numbers().values() for n in body)
-        self.sizes.parts += sum(sizes) - sum(blobs)
+        sizes = [0, *map(len, thread.parts)]  # so that a part's number is its index
+        self.sizes.parts += sum(sizes)
+        sizes += [self._size((thread.tenant_id, name)) for name in reversed(thread.blobs)]
+        bodies = [body for entry in thread.records for body in entry.numbers().values()]
+        self.sizes.bodies += sum(map(sizes.__getitem__, chain.from_iterable(bodies)))
         return thread
 
 

@@ -88,7 +88,7 @@ def _spread_over_pieces(ingestion: Ingestion, surveys: Surveys) -> set[str]:
     writer, tombstones, reached = ingestion.writer, ingestion.tombstones, set()
     traces = {trace for survey in surveys.values() for trace in survey.traces}
     wholes = pieces.wholes_of(writer.store, writer.tables, traces)
-    families = defaultdict(set)
+    families: dict[tuple[str, str], set[str]] = defaultdict(set)
     for target, survey in surveys.items():
         for piece in survey.traces & wholes.keys():
             families[target.tenant, wholes[piece]].update((piece, wholes[piece]))

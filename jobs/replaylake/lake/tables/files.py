@@ -22,6 +22,8 @@ GROUP_BYTES = 8 << 20
 GROUP_ROWS = 32_768
 FIRST_ZSTD_LEVEL = 3  # of new rows, which `dedupe` compresses again within a day
 _TEXT_COLUMNS = ("parts.list.element", "blobs.list.element", "data")
+_ID_ZSTD_LEVEL = 2  # for random ids without their lengths, level 16 saves 1% in 50 times as long
+_ROWS_FOR_A_VALUE = 32
 _FILE_NAME = re.compile(r"e(?P<epoch>\d+)-[0-9a-f]+-(?P<checksum>[0-9a-f]{16})\.parquet")
 
 
@@ -87,12 +89,11 @@ class FileWriter:
     ) -> list[DataFile]:
         """Write row groups that are already sorted, holding one file in memory at a time."""
         contract = contracts()[table]
-        options = _options(contract) | {"compression_level": self._levels(table)}
         files = []
         pending = (group for group in groups if group.num_rows)
         while (group := next(pending, None)) is not None:
             buffer = pa.BufferOutputStream()
-            times = []
+            times, options = [], self._options_for(contract, group)
             with pq.ParquetWriter(buffer, contract.schema, **options) as parquet:
                 while group is not None:
                     parquet.write_table(group, row_group_size=group.num_rows)
@@ -105,13 +106,22 @@ class FileWriter:
         size = max(1, min(self.group_rows, rows.num_rows * 4 * GROUP_BYTES // max(rows.nbytes, 1)))
         return (rows.slice(start, size) for start in range(0, rows.num_rows, size))
 
-    def _levels(self, table: str) -> int | dict[str, int]:
-        if self.text_zstd_level is None:
-            return self.zstd_level
-        return {
-            path: self.text_zstd_level if path in _TEXT_COLUMNS else self.zstd_level
-            for field in contracts()[table].schema
-            for path in _column_paths(field.name, field.type)
+    def _options_for(self, contract: Contract, rows: pa.Table) -> dict[str, Any]:
+        """For a file that begins with these rows."""
+        options: dict[str, Any] = _options(contract) | {"compression_level": self.zstd_level}
+        if self.text_zstd_level is None:  # only `dedupe` has the time to look at the rows
+            return options
+        random = [path for path, ids in _id_columns(rows) if 2 * _distinct(ids) > len(ids)]
+        encodings = options["column_encoding"] | dict.fromkeys(random, "DELTA_BYTE_ARRAY")
+        levels = dict.fromkeys(_TEXT_COLUMNS, self.text_zstd_level)
+        levels |= dict.fromkeys(random, _ID_ZSTD_LEVEL)
+        paths = (
+            path for field in contract.schema for path in _column_paths(field.name, field.type)
+        )
+        return options | {
+            "compression_level": {path: levels.get(path, self.zstd_level) for path in paths},
+            "column_encoding": encodings,
+            "use_dictionary": [name for name in _with_few_values(rows) if name not in encodings],
         }
 
     def _store(self, table: str, day: date | None, data: bytes, times: list[pa.Table]) -> DataFile:
@@ -121,6 +131,26 @@ class FileWriter:
         rows = sum(group.num_rows for group in times)
         statistics = _statistics(rows, pa.concat_tables(times))
         return DataFile(f"{folder}/{name}", len(data), rows, day, statistics)
+
+
+def _id_columns(rows: pa.Table) -> Iterator[tuple[str, pa.ChunkedArray]]:
+    for name in rows.column_names:
+        if name in ("trace_id", "call_id", "response_id", "event_id"):
+            yield name, rows[name]
+        elif name == "records" and pa.types.is_list(rows[name].type):
+            yield "records.list.element.trace_id", pc.struct_field(pc.list_flatten(rows[name]), 0)
+
+
+def _with_few_values(rows: pa.Table) -> Iterator[str]:
+    """A dictionary makes these columns smaller, and leaves zstd almost nothing to do."""
+    for field in rows.schema:
+        is_plain = pa.types.is_integer(field.type) or pa.types.is_string(field.type)
+        if is_plain and 1 < _distinct(rows[field.name]) <= len(rows) // _ROWS_FOR_A_VALUE:
+            yield field.name
+
+
+def _distinct(values: pa.ChunkedArray) -> int:
+    return int(pc.count_distinct(values).as_py())
 
 
 def _column_paths(path: str, kind: pa.DataType) -> Iterator[str]:
@@ -142,7 +172,7 @@ def _options(contract: Contract) -> dict[str, Any]:
     ids = {"call_id", "response_id", "event_id"} & set(contract.schema.names)
     return {
         "compression": "zstd",
-        # zstd finds repeats as well as a dictionary does, and pays nothing for unique ids.
+        # zstd finds most repeats as well as a dictionary does, and pays nothing for unique ids.
         "use_dictionary": ["dump"] if contract.name == "trace_index" else False,
         "column_encoding": dict.fromkeys(rising, "DELTA_BINARY_PACKED")
         | dict.fromkeys(ids, "DELTA_BYTE_ARRAY"),

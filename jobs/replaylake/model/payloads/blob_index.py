@@ -1,7 +1,7 @@
 """Where each blob is in the files of `blobs`. No text is read to find out."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -34,10 +34,30 @@ def is_excerpt(name: bytes) -> bool:
     return len(name) == _EXCERPT_NAME_BYTES
 
 
+class Prefixes:
+    """The first four bytes of the names that a task may ask for, as big-endian numbers."""
+
+    def __init__(self, numbers: NDArray[np.uint32]) -> None:
+        self.numbers = np.sort(numbers)
+
+    @classmethod
+    def of(cls, names: Iterable[bytes]) -> "Prefixes":
+        return cls(_prefixes(names))
+
+    def have(self, numbers: NDArray[np.uint32]) -> NDArray[np.bool_]:
+        return self.numbers.searchsorted(numbers) < self.numbers.searchsorted(numbers, "right")
+
+
+def _prefixes(names: Iterable[bytes]) -> NDArray[np.uint32]:
+    return np.frombuffer(b"".join([name[:4] for name in names]), ">u4").astype(np.uint32)
+
+
 class BlobIndex:
     """Excerpts may be millions. So they are listed only when one is sought, in 24 bytes each."""
 
-    def __init__(self, store: Store, files: Sequence[DataFile]) -> None:
+    def __init__(self, store: Store, files: Sequence[DataFile], only: Prefixes | None) -> None:
+        """With `only`, other blobs count as missing, and take no memory."""
+        self._only = only
         self._store = store
         self._files = files
 
@@ -48,6 +68,11 @@ class BlobIndex:
         names, places = self._excerpts.get(tenant, _NO_EXCERPTS)
         at = names.searchsorted(number := np.uint64(int.from_bytes(name)))
         return Place(*places[at].item()) if at < len(names) and names[at] == number else None
+
+    def is_free(self, key: BlobKey) -> bool:
+        """Whether it is sure that no stored blob has this name."""
+        is_listed = not self._only or self._only.have(_prefixes([key[1]]))[0]
+        return bool(is_listed) and self.find(key) is None
 
     def size(self, key: BlobKey) -> int:
         return place.size if (place := self.find(key)) else 0
@@ -104,7 +129,10 @@ class BlobIndex:
                     if is_wanted(parquet.metadata.row_group(group).column(column).statistics.min):
                         rows = read_group(self._store, file, parquet, group, _COLUMNS)
                         rows = rows.append_column("row", pa.array(np.arange(len(rows))))
-                        are_short = (
-                            pc.binary_length(rows["sha256"]).to_numpy() == _EXCERPT_NAME_BYTES
-                        )
-                        yield number, group, rows.filter(are_short == excerpts)
+                        yield number, group, rows.filter(self._are_listed(rows["sha256"], excerpts))
+
+    def _are_listed(self, names: pa.ChunkedArray, excerpts: bool) -> NDArray[np.bool_]:
+        of_kind: NDArray[np.bool_] = (
+            pc.binary_length(names).to_numpy() == _EXCERPT_NAME_BYTES
+        ) == excerpts
+        return of_kind & self._only.have(_prefixes(names.to_pylist())) if self._only else of_kind

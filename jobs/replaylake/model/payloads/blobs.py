@@ -13,8 +13,8 @@ from msgspec import Struct
 from replaylake.errors import DamagedLakeError
 from replaylake.lake.tables.files import DataFile, FileWriter
 from replaylake.lake.tables.rows import to_arrow
-from replaylake.lake.tables.scan import open_parquet, read_group, read_values
-from replaylake.model.payloads.blob_index import BlobIndex, Place
+from replaylake.lake.tables.scan import open_parquet, read_group
+from replaylake.model.payloads.blob_index import BlobIndex, Place, Prefixes
 from replaylake.model.payloads.blob_index import BlobKey as BlobKey
 from replaylake.model.payloads.blob_index import is_excerpt as is_excerpt
 from replaylake.runtime.storage import Store
@@ -42,10 +42,12 @@ class Blob(Struct, gc=False):
 
 
 class BlobReader:
-    def __init__(self, store: Store, files: Sequence[DataFile]) -> None:
+    def __init__(
+        self, store: Store, files: Sequence[DataFile], only: Prefixes | None = None
+    ) -> None:
         self._store = store
         self._files = files
-        self.index = BlobIndex(store, files)
+        self.index = BlobIndex(store, files, only)
         self._group = lru_cache(maxsize=_CACHED_GROUPS)(self._read_group)
         self._preloaded: dict[BlobKey, bytes] = {}
         self._coming: deque[list[BlobKey]] = deque()
@@ -101,10 +103,6 @@ class BlobReader:
     def _read_group(self, number: int, group: int) -> pa.ChunkedArray:
         with open_parquet(self._store, file := self._files[number]) as parquet:
             return read_group(self._store, file, parquet, group, ["data"])["data"]
-
-
-def read_sizes(store: Store, files: Sequence[DataFile]) -> dict[BlobKey, int]:
-    return {(tenant, name): size for tenant, name, size in read_values(store, files, *_KEY, "size")}
 
 
 def blob_name(data: bytes) -> bytes:
