@@ -263,6 +263,25 @@ def test_model_calls_that_are_not_recorded_are_counted(tmp_path, caplog):
     assert "zoe" not in caplog.text
 
 
+def test_websocket_sessions_are_counted_once(tmp_path, server):
+    recorder, client = Recorder(tmp_path), openai.OpenAI(api_key=KEY, base_url=server.url)
+    assert client.responses  # one that was used before the client was wrapped
+    recorder.wrap(recorder.wrap(client))
+    for resource in (client.responses, client.with_options(timeout=1).realtime):
+        resource.connect()  # which opens nothing until it is entered
+    assert recorder.passed_over == 2
+
+
+@pytest.mark.parametrize("prefix", ["", "data:text/csv;base64,"])
+@pytest.mark.parametrize("rows", [1, 50])
+def test_a_mask_reaches_a_text_file_in_base64_and_leaves_an_image(prefix, rows):
+    packed = base64.b64encode("Zoé,zoe@example.org\n".encode() * rows).decode()
+    masked = base64.b64decode(MASK.text("acme", prefix + packed).removeprefix(prefix)).decode()
+    assert masked == f"Zoé,{MASK.token('acme', 'email', 'zoe@example.org')}\n" * rows
+    image = prefix + base64.b64encode(b"\x89PNG zoe@example.org " * rows).decode()
+    assert MASK.text("acme", image) == image
+
+
 def test_a_client_that_would_record_nothing_is_refused(tmp_path):
     for client in (object(), boto3.Session(region_name="us-east-1").client("sts")):
         with pytest.raises(TypeError, match="bedrock-runtime"):

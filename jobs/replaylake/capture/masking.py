@@ -3,7 +3,9 @@
 import hmac
 import json
 import re
+from base64 import b64decode, b64encode
 from bisect import bisect
+from codecs import getincrementaldecoder
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -17,7 +19,8 @@ _ESCAPE = re.compile(
 )
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"', re.DOTALL)
 _TOKEN = re.compile(r"<[^<>:]+:[0-9a-f]{16}>")
-_BASE64 = re.compile(r"(?:data:[^,]{0,100},)?[A-Za-z0-9+/]{200,}={0,2}")
+_BASE64 = re.compile(r"(data:[^,]{0,100},)?([A-Za-z0-9+/]{8,}={0,2})")
+_SHORTEST_BINARY = 200  # anything shorter may be a word or a number
 _EVENT = re.compile(r"^(data: ?)([^\r\n]*)", re.MULTILINE)
 _SHORTEST_KEY = 16
 _LONGEST_ADDRESS = 320
@@ -37,8 +40,12 @@ class Mask:
         return f"<{name}:{hmac.digest(self._key, message, 'sha256').hex()[:16]}>"
 
     def text(self, tenant: str, text: str) -> str:
-        if _BASE64.fullmatch(text):
-            return text
+        if packed := _BASE64.fullmatch(text):
+            plain = _unpacked(packed[2])
+            if plain and (masked := self.text(tenant, plain)) != plain:
+                return (packed[1] or "") + b64encode(masked.encode(errors="replace")).decode()
+            if len(packed[2]) >= _SHORTEST_BINARY:
+                return text
         if text.lstrip().startswith(("{", "[")) and _parsed(text) is not None:
             return self._json(tenant, text)
         token_edges = [edge for found in _TOKEN.finditer(text) for edge in found.span()]
@@ -85,6 +92,15 @@ class Mask:
             return found[0] if masked == value else _dumped(masked)
 
         return _STRING.sub(replace, text)
+
+
+def _unpacked(packed: str) -> str | None:
+    """The text of an attached file, such as a CSV. None for an image or any other binary."""
+    try:
+        getincrementaldecoder("utf-8")().decode(b64decode(packed[:256]))  # before all of an image
+        return b64decode(packed).decode()
+    except ValueError:
+        return None
 
 
 def _spans(pattern: re.Pattern[str], text: str) -> Iterator[tuple[int, int]]:

@@ -18,6 +18,7 @@ from .exchange import Exchange
 from .masking import Mask
 from .scope import Scope, context, current_scope
 from .taps import tap
+from .taps.sockets import watch_sockets
 
 ClientT = TypeVar("ClientT")
 T = TypeVar("T")
@@ -70,6 +71,8 @@ class Recorder:
     def wrap(self, client: ClientT) -> ClientT:
         """Record the calls of a client of openai, anthropic, google-genai, boto3 or httpx."""
         tap(client, self._begin)
+        if hasattr(client, "websocket_base_url") or hasattr(client, "aio"):
+            watch_sockets(client, lambda: self._pass_over("websocket"))
         return client
 
     @property
@@ -135,7 +138,7 @@ class Recorder:
     @_never_raising
     def _begin(self, describe: Callable[[], Request]) -> Exchange | None:
         if (known := call_fields(request := describe())) is None:
-            self._pass_over(request)
+            self._pass_over(kind_of_other_call(request))
             return None
         retries, last = request.retries, _last_attempt.get()
         scope = current_scope()
@@ -155,8 +158,8 @@ class Recorder:
         _last_attempt.set((scope, fields))
         return Exchange(request, dict(fields), self._finish)
 
-    def _pass_over(self, request: Request) -> None:
-        if kind := kind_of_other_call(request):
+    def _pass_over(self, kind: str | None) -> None:
+        if kind:
             self._passed_over[kind] += 1
             if (count := self._passed_over[kind]).bit_count() == 1:  # ever more rarely
                 log.warning(
