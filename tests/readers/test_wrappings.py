@@ -80,6 +80,7 @@ def test_a_damaged_table_loses_nothing_silently():
 
 
 LOG = json.dumps(bedrock())
+LAMBDA_JSON = {"timestamp": "2026-03-01", "level": "INFO", "message": LOG, "requestId": "a"}
 NOTICE = "Permissions are correctly set for Amazon Bedrock logs."
 
 
@@ -91,8 +92,10 @@ NOTICE = "Permissions are correctly set for Amazon Bedrock logs."
         gzip.compress(
             f"2026-03-01T10:00:00.000Z {NOTICE}\n2026-03-01T10:00:01.000Z {LOG}".encode()
         ),
+        f"START RequestId: 1\n2026-03-01T10:00:01.000Z\tab-12\tINFO\t{LOG}\n".encode(),
+        f"{NOTICE}\n{json.dumps(LAMBDA_JSON)}\n".encode(),
     ],
-    ids=["firehose", "compressed twice", "s3 export"],
+    ids=["firehose", "compressed twice", "s3 export", "extracted text", "extracted JSON"],
 )
 def test_cloudwatch_is_unwrapped(data):
     notice, record = read(data)

@@ -48,19 +48,28 @@ def _joined(lines: list[Document]) -> Document:
     return Document(data if fits else None, lines[0].line, lines[-1].end)
 
 
-def messages(data: bytes) -> list[bytes] | None:
+def messages(data: bytes, is_mapped: bool = False) -> list[bytes] | None:
     """The log messages in a document, or None if CloudWatch did not wrap it."""
     if not data.startswith(b"{"):
         stamp = _EXPORTED.match(data)
-        return [_without_prefix(data[stamp.end() :])] if stamp else None
-    if data.startswith(_NATIVE_START) or data.find(b'"logEvents"', 0, _ENVELOPE_START) < 0:
+        return [_without_prefix(data[stamp.end() :])] if stamp else _extracted(data)
+    if data.startswith(_NATIVE_START):
         return None
+    if data.find(b'"logEvents"', 0, _ENVELOPE_START) < 0:
+        # A mapping names the fields of a line as it stands.
+        return _extracted(data) if data.startswith(b'{"time') and not is_mapped else None
     try:
         envelope = jsontext.loads(data)
         texts = [jsontext.to_bytes(event["message"]) for event in envelope["logEvents"]]
     except (AttributeError, LookupError, TypeError, ValueError, RecursionError):
         return None
     return list(map(_without_prefix, texts)) if "messageType" in envelope else None
+
+
+def _extracted(data: bytes) -> list[bytes] | None:
+    """Firehose can drop the envelope, and leave only what AWS wrote in the messages."""
+    message = _without_prefix(data)
+    return [message] if message != data.strip() or _NOTICE.match(message) else None
 
 
 def is_notice(message: bytes) -> bool:

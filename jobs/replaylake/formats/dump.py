@@ -170,7 +170,8 @@ def _with_head(content: Iterable[bytes]) -> tuple[bytes, Iterator[bytes]]:
 def read_document(document: Document, settings: Settings) -> list[Found]:
     if document.fault:
         return [(document, Rejection("invalid_json", document.fault))]
-    messages = cloudwatch.messages(document.data) if document.data else None
+    is_mapped = settings.mapping is not None
+    messages = cloudwatch.messages(document.data, is_mapped) if document.data else None
     if messages is None:
         return _read_line(document, settings)
     found: list[Found] = []
