@@ -189,6 +189,21 @@ def test_a_bulk_export_of_langsmith(local_lake):
     assert unchanged_by_reprocess(local_lake)
 
 
+def test_an_exported_answer_of_the_responses_api_may_have_had_a_history(local_lake):
+    item = {"type": "message", "id": "msg_1", "role": "assistant"}
+    item["content"] = [{"type": "output_text", "text": "Bob"}]
+    run = {"id": "1", "trace_id": "1", "run_type": "llm", "start_time": "2026-03-02T10:00:00"}
+    run |= {"inputs": {"messages": [{"role": "user", "content": "Who am I?"}]}}
+    run["outputs"] = {"id": "resp_1", "object": "response", "output": [item]}
+    whole = run | {"outputs": run["outputs"] | {"previous_response_id": None}}
+    found = read(lines(generation(output=json.dumps(item)), run, generation(), whole))
+    assert ["may_lack_history" in r.facts.replay_gaps for r in found] == [True, True, False, False]
+    wrapped = {"temperature": 1, "top_p": 1, "frequency_penalty": 0, "presence_penalty": 0}
+    by_wrapper = generation(2, output=json.dumps(item), model_parameters=wrapped, trace_id="2")
+    local_lake.load(generation(output=json.dumps(item)), by_wrapper, run)
+    assert unchanged_by_reprocess(local_lake)
+
+
 def request(user, custom_id="r0"):
     asked = [{"role": "user", "content": f"I am {user}"}]
     params = {"model": "claude-x", "messages": asked, "metadata": {"user_id": user}}

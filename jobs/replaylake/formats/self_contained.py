@@ -21,6 +21,8 @@ SETTINGS = _OWN | _names("""
     model model_id model_name models fallbacks deployment_name azure_deployment engine provider
     custom_llm_provider anthropic_version anthropic_beta betas api_version api_key authorization
     azure_endpoint api_base base_url endpoint_url headers extra_headers organization region_name
+    base_model_id openai_api_version openai_api_base credentials_profile_name project location
+    project_id region aws_region_name vertex_project vertex_location deployment system_fingerprint
     user user_id safety_identifier request_id trace_id litellm_trace_id litellm_session_id
     user_profile_id workspace_id billing_policy fallback_credit_token diagnostics storage_routing
     continuation_id comparison_response_id compaction

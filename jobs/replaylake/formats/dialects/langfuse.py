@@ -66,6 +66,8 @@ def read(span: Span) -> CallObservation | StepObservation | None:
     }
     _read_parameters(span, seen, content)
     seen.columns |= usage_columns(parsed_object(span.get(_AT + "usage_details")), model)
+    if logged.is_of_responses(parsed(span.get(_AT + "output"))):
+        seen.gaps.add(grade.MAYBE_HISTORY)
     if "provider" in seen.columns:
         _read_input(span, seen, content)
         _read_output(span, seen, content)

@@ -99,7 +99,8 @@ def _read_call(fields: Fields, kind: str, given: Any, made: Any) -> CallObservat
     content = Content(is_chat=kind == "llm")
     seen = CallObservation(emitter=EMITTER, content=content, error=fields.get("error"))
     seen.gaps = {grade.MAYBE_PARAMETERS}
-    if not (options or "ls_provider" in metadata):  # logged by hand
+    is_by_hand = not (options or "ls_provider" in metadata)
+    if is_by_hand:
         seen.gaps |= {grade.MAYBE_TOOLS, grade.MAYBE_SYSTEM_PROMPT}
     logged.take_options(content, {k: v for k, v in options.items() if k not in _NOT_SENT})
     logged.take_arguments(content, given or None)  # hidden inputs are `{}`
@@ -113,6 +114,11 @@ def _read_call(fields: Fields, kind: str, given: Any, made: Any) -> CallObservat
         "otel_span_id": first(metadata, "OTEL_SPAN_ID", "otel_span_id"),
     }
     logged.take_result(seen, content, made or None)
+    # LangChain and the SDK's wrappers log `previous_response_id`, and a whole response repeats it.
+    shows_parent = options or "previous_response_id" in as_object(made)
+    is_wrapped = not is_by_hand and "input" in as_object(given)
+    if logged.is_of_responses(made) and not (shows_parent or is_wrapped):
+        seen.gaps.add(grade.MAYBE_HISTORY)
     counts = dig(made, "usage_metadata") or metadata.get("usage_metadata")
     logged.fill_usage(seen, logged.langchain_usage(counts))
     # LangSmith writes zeros where it has no counts.

@@ -1,5 +1,6 @@
 """A call's input and output as tracing tools log them: a function's arguments, and its result."""
 
+import re
 from typing import Any
 
 from replaylake.formats.neutral import frameworks, losses, sections
@@ -14,6 +15,7 @@ from replaylake.wire.usage import settle_usage
 
 _HISTORIES = ("messages", "contents", "input", "prompt", "prompts")
 _TOOLS = ("tools", "functions")
+_RESPONSES_SIGN = re.compile(rb'"id":"(?:resp|rs|fc)_|"type":"(?:output_text|function_call)"')
 _ECHOED = (
     *("model", "instructions", "tools", "tool_choice", "parallel_tool_calls", "temperature"),
     *("top_p", "max_output_tokens", "reasoning", "text", "prompt", "conversation"),
@@ -71,6 +73,11 @@ def take_result(seen: CallObservation, content: Content, given: Any) -> None:
     # An answer in JSON is text too.
     take_reply(seen, content, items if are_messages else [sections.encode(given).decode()])
     return None
+
+
+def is_of_responses(result: Any) -> bool:
+    """Whether a logged result has the id or the items of the Responses API."""
+    return bool(_RESPONSES_SIGN.search(sections.encode(result)))
 
 
 def take_echo(content: Content, response: Json) -> None:
