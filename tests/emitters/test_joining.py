@@ -190,6 +190,7 @@ ONE_CALL = {
         otlp(span(1, FAILED | ZOE, failed=True)),
         litellm(status="failure", prompt_tokens=0, completion_tokens=0, response=None),
     ],
+    "no text, but a short id": [otlp(span(1, chat(..., OLLAMA), at=(0, 2))), litellm("g", OLLAMA)],
     "no text, but one user": [otlp(span(1, chat(..., ...) | ZOE)), litellm()],
     "a unique id, hours later": [otlp(span(1, LONG)), litellm("g", UNIQUE, at=7200)],
     "the recorder, by its id": [otlp(span(1, chat() | ZOE)), recorded()],

@@ -53,12 +53,12 @@ def in_any_order(folder, *dumps):
 @pytest.mark.slow
 def test_a_gateway_and_a_span_whose_tenant_is_on_its_root_are_one_call(tmp_path):
     # The gateway's clock has passed midnight, and only the gateway knows the user.
-    midnight = 14 * 3600
+    midnight, response_id = 14 * 3600, "chatcmpl-9f8e7d6c5b4a39281706"
     lake = in_any_order(
         tmp_path,
-        otlp(span(2, chat(...), parent=1, at=(midnight - 1, midnight + 1))),
+        otlp(span(2, chat(..., response_id), parent=1, at=(midnight - 1, midnight + 1))),
         otlp(span(1, {"tenant.id": "acme"}, at=(midnight - 2, midnight + 2))),
-        litellm(at=midnight + 0.1),
+        litellm(response_id=response_id, at=midnight + 0.1),
     )
     (row,) = lake.calls()
     assert (row["trace_id"], row["call_id"], str(row["day"])) == (TRACE, span_id(2), "2026-03-02")

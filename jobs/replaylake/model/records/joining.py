@@ -118,7 +118,7 @@ class _Joining:
         if not _are_one_call(match, ours, theirs, self._owners):
             return False
         guess = self._guess(match, ours, theirs)
-        return guess is None or _is_settled(*guess)
+        return guess is None or _is_settled(match, *guess)
 
     def _guess(self, match: Match, ours: Group, theirs: Group) -> tuple[Group, Group] | None:
         """A person's own records, and nameless ones that likeness alone would make theirs."""
@@ -161,13 +161,14 @@ def _are_near(ours: Group, theirs: Group) -> bool:
     return any(starmap(likeness.in_one_trace, product(ours, theirs)))
 
 
-def _is_settled(named: Group, nameless: Group) -> bool:
+def _is_settled(match: Match, named: Group, nameless: Group) -> bool:
     """Whether nameless records may become a person's, whose erasure would then remove them.
 
     Somebody else may have sent the same request, so it is the answer that has to fit.
     """
     across = list(product(named, nameless))
-    if not any(starmap(likeness.same_prompt, across)):
+    has_id = match is Match.SHORT_ID
+    if not (has_id or any(starmap(likeness.same_prompt, across))):
         return False
     if any(starmap(likeness.same_reply, across)):
         return True
@@ -175,7 +176,7 @@ def _is_settled(named: Group, nameless: Group) -> bool:
         return False
     return any(
         (a.input_tokens, a.output_tokens) == (b.input_tokens, b.output_tokens)
-        and took_as_long(a, b)
+        and (has_id or took_as_long(a, b))
         for a, b in across
     )
 
