@@ -278,8 +278,17 @@ def test_a_mask_reaches_a_text_file_in_base64_and_leaves_an_image(prefix, rows):
     packed = base64.b64encode("Zoé,zoe@example.org\n".encode() * rows).decode()
     masked = base64.b64decode(MASK.text("acme", prefix + packed).removeprefix(prefix)).decode()
     assert masked == f"Zoé,{MASK.token('acme', 'email', 'zoe@example.org')}\n" * rows
-    image = prefix + base64.b64encode(b"\x89PNG zoe@example.org " * rows).decode()
+    image = prefix + base64.b64encode(b"\x89PNG\r\n\x1a\n\0 zoe@example.org " * rows).decode()
     assert MASK.text("acme", image) == image
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
+@pytest.mark.parametrize("pack", [base64.urlsafe_b64encode, base64.encodebytes])
+def test_a_mask_reaches_other_alphabets_and_encodings(encoding, pack):
+    rows = "Zoé???>>>ÿÿÿ,{0}\n" * 9
+    packed = pack(rows.format("zoe@example.org").encode(encoding)).decode()
+    masked = base64.urlsafe_b64decode(MASK.text("acme", packed)).decode(encoding)
+    assert masked == rows.format(MASK.token("acme", "email", "zoe@example.org"))
 
 
 def test_a_client_that_would_record_nothing_is_refused(tmp_path):

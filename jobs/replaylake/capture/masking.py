@@ -5,7 +5,7 @@ import json
 import re
 from base64 import b64decode, b64encode
 from bisect import bisect
-from codecs import getincrementaldecoder
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -19,8 +19,14 @@ _ESCAPE = re.compile(
 )
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"', re.DOTALL)
 _TOKEN = re.compile(r"<[^<>:]+:[0-9a-f]{16}>")
-_BASE64 = re.compile(r"(data:[^,]{0,100},)?([A-Za-z0-9+/]{8,}={0,2})")
+_BASE64 = re.compile(
+    r"(data:[^,]{0,100},)?((?:[\w+/-]{64,76}+\r?\n)*+[\w+/-]*+={0,2}\s{0,2})", re.ASCII
+)
+_BINARY = re.compile(rb"^%PDF|[\x00-\x08\x0e-\x19]")
+_UTF16 = {BOM_UTF16_LE: "utf-16-le", BOM_UTF16_BE: "utf-16-be"}
+_SHORTEST_BASE64 = 8
 _SHORTEST_BINARY = 200  # anything shorter may be a word or a number
+_LONGEST_KEY = 2000  # keys and tokens are written in the alphabet of URLs too
 _EVENT = re.compile(r"^(data: ?)([^\r\n]*)", re.MULTILINE)
 _SHORTEST_KEY = 16
 _LONGEST_ADDRESS = 320
@@ -40,11 +46,12 @@ class Mask:
         return f"<{name}:{hmac.digest(self._key, message, 'sha256').hex()[:16]}>"
 
     def text(self, tenant: str, text: str) -> str:
-        if packed := _BASE64.fullmatch(text):
-            plain = _unpacked(packed[2])
-            if plain and (masked := self.text(tenant, plain)) != plain:
-                return (packed[1] or "") + b64encode(masked.encode(errors="replace")).decode()
-            if len(packed[2]) >= _SHORTEST_BINARY:
+        if len(text) >= _SHORTEST_BASE64 and (packed := _BASE64.fullmatch(text)):
+            prefix, data = packed[1] or "", packed[2]
+            alphabet = b"-_" if "-" in data or "_" in data else None  # as Google's SDK sends it
+            if masked := self._file(tenant, data, alphabet):
+                return prefix + masked
+            if len(data) >= (_LONGEST_KEY if alphabet else _SHORTEST_BINARY):
                 return text
         if text.lstrip().startswith(("{", "[")) and _parsed(text) is not None:
             return self._json(tenant, text)
@@ -73,6 +80,22 @@ class Mask:
 
         return _EVENT.sub(rewrite, body)
 
+    def _file(self, tenant: str, packed: str, alphabet: bytes | None) -> str | None:
+        """An attached text, such as a CSV, if it has a match."""
+        # Bytes of another encoding, as in a spreadsheet's CSV, stay as they are.
+        errors = "surrogateescape" if len(packed) >= _SHORTEST_BINARY else "strict"
+        try:
+            head = b64decode("".join(packed[:512].split())[:256] + "==", alphabet)
+            if head[:2] not in _UTF16 and _BINARY.search(head):
+                return None
+            encoding = _UTF16.get(head[:2], "utf-8")
+            plain = b64decode(packed + "==", alphabet).decode(encoding, errors)
+            masked = self.text(tenant, plain)
+            data = masked.encode(encoding, errors)
+        except ValueError:
+            return None
+        return None if masked == plain else b64encode(data, alphabet).decode()
+
     def _matches(self, text: str) -> Iterator[tuple[int, int, str, str]]:
         """Also through the escapes of a URL, or of JSON that is quoted in prose or cut short."""
         plain, place = _unescaped(text)
@@ -92,15 +115,6 @@ class Mask:
             return found[0] if masked == value else _dumped(masked)
 
         return _STRING.sub(replace, text)
-
-
-def _unpacked(packed: str) -> str | None:
-    """The text of an attached file, such as a CSV. None for an image or any other binary."""
-    try:
-        getincrementaldecoder("utf-8")().decode(b64decode(packed[:256]))  # before all of an image
-        return b64decode(packed).decode()
-    except ValueError:
-        return None
 
 
 def _spans(pattern: re.Pattern[str], text: str) -> Iterator[tuple[int, int]]:
