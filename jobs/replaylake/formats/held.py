@@ -18,8 +18,9 @@ from replaylake.wire.jsontext import Json, as_list, dig, first
 
 _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|-")
 _MODE = re.compile(
-    r"(?:(?:no|on|top|low|non|all)[_-]|(?![a-z]{1,3}[_-]))[A-Za-z]{1,16}(?:[_-][A-Za-z]{1,16}){0,4}"
-    r"|[A-Za-z]{1,5}\d\d?|[\d.:x-]{1,9}[A-Za-z]{0,2}|[a-z]{2}-[A-Z]{2}|\d{4}-\d\d-\d\d[\dT:.+Z-]*"
+    r"(?:(?:no|on|in|top|low|non|all)[_-]|(?![a-z]{1,3}[_-]))[A-Za-z]{1,16}(?:[_-][A-Za-z]{1,16}){0,4}"
+    r"|[A-Za-z]{1,5}\d\d?|[\d.:x-]{1,9}[A-Za-z]{0,2}|\d{4}-\d\d-\d\d[\dT:.+Z-]*"
+    r"|[a-z]{2}[_-](?:[A-Z]{2}|Han[st])|(?:[\d.]{1,9}[hms]){1,3}|\d\d?/\d\d?/\d{4}"
     r"|(?:application|text|image|audio|video)/[\w.+-]+|\W*"
 )
 _SWITCHES = ("auto", "none", "default", "on", "off", "enabled", "disabled", "low", "medium", "high")
@@ -34,10 +35,13 @@ _LINK_NAME = re.compile(r"(?:^|_)ur[il]s?$")
 _SCHEME = re.compile(r"([\w+.-]{1,20})://")
 _RESOURCE = re.compile(r"[A-Za-z][\w.:/-]{0,200}")  # as opposed to base64, or an emitter's mark
 _PRIVATE_LINK = re.compile(r"//generativelanguage\.|[?&](?:[\w-]{0,20}signature|sig|token)=", re.I)
+_INLINE = ("data:", "iVBORw0KGgo", "/9j/", "R0lGOD", "UklGR")  # and images in bare base64
 _MEDIA = ("image", "document", "video", "audio")
-_MEDIA_BLOCKS = ("input_image", "input_file", "image_url", "computer_screenshot")
+_MEDIA_BLOCKS = ("input_", "image_url", "computer_screenshot")  # how their kinds start
+_PRESET = b"@preset/"  # in a model's name: OpenRouter keeps its system prompt
 _CALLS = ("function_call", "tool_use", "tool_calls")
 _RESULTS = ("function_response", "tool_result")
+_RESULT_KINDS = ("tool_call_response", "_call_output")
 _LONG_BYTES = 4 << 10
 _REMEMBERED_BYTES = 256 << 10
 
@@ -128,8 +132,11 @@ def _is_only_text(messages: bytes | Raw) -> bool:
 
 def any_member_is_held(request: dict[str, Raw]) -> bool:
     """As `is_held`, but it parses only what is neither usual nor remembered."""
+    model = bytes(request.get("model", b""))
+    if _PRESET in model:
+        return True
     for name, text in request.items():
-        if name in known.SETTINGS:
+        if name in known.SETTINGS or _is_label(name, model):
             continue
         if name in HISTORIES and memoryview(text)[0] != ord("{"):
             found = names_held_content(text)
@@ -139,6 +146,11 @@ def any_member_is_held(request: dict[str, Raw]) -> bool:
         if found:
             return True
     return False
+
+
+def _is_label(name: str, model: bytes) -> bool:
+    """At a router, whose models are `vendor/name`. Elsewhere a session may have a history."""
+    return name == "session_id" and b"/" in model
 
 
 def _member_is_held(name: str, text: bytes) -> bool:
@@ -161,11 +173,13 @@ def is_held(value: Any, member: str = "") -> bool:
         if not member and (not isinstance(value, dict) or "role" in value):
             return _in_part(value)
         members = [(member, value)] if member else value.items()
-        # These have a gap of their own, which a parent in the lake can fill.
-        return any(
+        model = b"" if member else jsontext.to_bytes(str(value.get("model")))
+        return _PRESET in model or any(
             _in_setting(name, inner)
             for name, inner in members
+            # These have a gap of their own, which a parent in the lake can fill.
             if not (name in ON_SERVER and dig(inner, *ON_SERVER[name]))
+            and not _is_label(name, model)
         )
     except RecursionError:
         return True
@@ -179,6 +193,8 @@ def _in_setting(name: str, value: Any) -> bool:
         return _in_part(value)
     if name == "tools":
         return any(map(_in_tool, as_list(value)))
+    if name == "plugins":
+        return any(str(dig(plugin, "id")) not in known.PLUGINS for plugin in as_list(value))
     if name == "data_sources":  # Azure's, which name their index among settings of any kind
         return True
     if isinstance(value, dict):
@@ -197,15 +213,15 @@ def _could_be_a_name(name: str, value: Any) -> bool:
     """Numbers, switches, mode words and prose are not, unless the member's name says so."""
     if value in (None, "") or isinstance(value, bool | float):
         return False
-    if _ID_NAME.search(name):
-        return True
+    if _ID_NAME.search(name):  # LiteLLM takes a link as a `file_id`
+        return not (isinstance(value, str) and _SCHEME.match(value)) or _is_closed(value)
     if not isinstance(value, str) or value.lower() in _SWITCHES:
         return False
     if _LINK_NAME.search(name) or _SCHEME.match(value):
         return _is_closed(value)
     if len(value) > 2048 or " " in value or "\n" in value or not value.isascii():
         return False
-    return not value.startswith("data:") and bool(
+    return not value.startswith(_INLINE) and bool(
         _THING_NAME.search(name) or not _MODE.fullmatch(value)
     )
 
@@ -248,12 +264,14 @@ def _in_part(part: Any) -> bool:
     kind = _spelt(str(part.get("type") or ""))
     if kind in known.PARTS:
         return False
+    if kind == "image_generation_call":
+        return not part.get("result")
     if _lacks_its_content(kind, part):
         return True
-    is_result = part.get("role") in ("tool", "function") or kind == "tool_call_response"
+    is_result = part.get("role") in ("tool", "function") or kind.endswith(_RESULT_KINDS)
     return any(
         _in_result(value)
-        if name == "response" or (is_result and name in ("content", "result"))
+        if name == "response" or (is_result and name in ("content", "result", "output"))
         else _in_member(_spelt(name), value)
         for name, value in part.items()
         # A container matters only to a later call that names it as its own.
@@ -295,7 +313,7 @@ def _in_result(result: Any) -> bool:
         for block in as_list(result)
         if isinstance(block, dict)
         and (
-            block.get("type") in _MEDIA_BLOCKS
+            str(block.get("type")).startswith(_MEDIA_BLOCKS)
             or (block.get("type") in ("uri", "file") and first(block, "modality", "file"))
             or (block.get("type") in _MEDIA and isinstance(block.get("source"), dict))
             or (len(block) == 1 and isinstance(dig(first(block, *_MEDIA), "source"), dict))

@@ -36,7 +36,16 @@ SETTINGS = _OWN | _names("""
     web_search_options user_location allowed_domains blocked_domains search_domain_filter
     exclude_domains excluded_domains allowed_x_handles excluded_x_handles
     mcp_servers server_url server_label server_description allowed_tools allowed_callers
-    require_approval mcp_server_name configs type ls_structured_output_format
+    require_approval mcp_server_name configs type ls_structured_output_format ls_model_name
+    prompt_cache_retention user_security_context url_sources network_policy inputs
+    excluded_predefined_functions audio_transcription_config auth_config
+    schema_version additional_model_response_field_paths project_identifier tag_suffix
+    amazon_bedrock_guardrail_config
+    allowed_token_ids end_id pad_id id_slot rid guided_decoding_backend guided_whitespace_pattern
+    regex ebnf samplers keep_alive trace include_domains safety_model
+    litellm_call_id model_info model_group context_window_fallbacks content_policy_fallbacks
+    allowed_openai_params additional_drop_params vertex_ai_project vertex_ai_location
+    aws_profile_name aws_role_name aws_session_name
 """)
 
 # Of a message or a part.
@@ -50,6 +59,8 @@ PART_MEMBERS = _OWN | _names("""
     server_label server_name finish_reason provider_specific_fields provider_options
     provider_metadata response_metadata additional_kwargs extra_content
     executable_code code_execution_result pending_safety_checks acknowledged_safety_checks
+    parsed parsed_output parsed_arguments artifact model user_id sender created_by timestamp uuid
+    document_name search_result reasoning_details audio_transcription speech_metadata
 """)
 # A part with one of these brings its content along.
 CONTENT = _names("""
@@ -64,12 +75,15 @@ PARTS = _names("""
     bash_code_execution_tool_result text_editor_code_execution_tool_result tool_search_tool_result
     server_tool_call_response advisor_tool_result search_result browser_state fallback
     mcp_tool_listing mcp_tool_reference mcp_toolset_reference
+    computer_call apply_patch_call tool_search_call clock_call program
+    current_time_reminder reasoning_deadline compaction_trigger
 """)
 # Parts whose content may be empty. Their other members are still looked at.
 PLAIN_PARTS = _names("""
     text input_text output_text summary_text reasoning_text refusal thinking blob base64
     tool_result tool_call_response function_call_output custom_tool_call_output tool_addition
-    tool_search_output additional_tools
+    tool_search_output additional_tools shell_call_output apply_patch_call_output
+    configuration_update
 """)
 
 # Tools that the application runs, or that read only the open web and what the request gives them.
@@ -79,8 +93,10 @@ _TOOLS = _names("""
     tool_search_tool_bm25 tool_search_tool_regex mcp mcp_toolset mcp_servers cache_point
     web_search web_search_premium web_fetch x_search browser_search url_context google_search
     google_search_retrieval enterprise_web_search google_maps nova_grounding
-    browser_toolset computer_toolset programmatic_tool_calling clock wait
+    browser_toolset computer_toolset programmatic_tool_calling clock wait datetime
+    parallel_ai_search exa_ai_search
 """)
+PLUGINS = _names("web file-parser response-healing context-compression auto-router moderation")
 _VERSION = re.compile(r"(?:_preview)?(?:_\d{8}|_\d{4}_\d\d_\d\d)?$")
 
 
