@@ -6,6 +6,7 @@ from unittest import mock
 
 import pytest
 
+from replaylake.formats.otlp.extra import extra_body
 from replaylake.lake.holds import add_hold
 from replaylake.model.costs.totals import Period
 from replaylake.model.records.facts import READER_VERSION
@@ -177,6 +178,32 @@ def test_converted_spans_are_graded_again_from_their_payloads(tmp_path, fault):
     assert contents(old) == contents(fresh)
     assert [row["finish_reason"] for row in old.calls()] == ["length", "length", None, None]
     assert {report.before.incomplete, report.after.incomplete} == {1, 4}
+
+
+@pytest.mark.parametrize("is_format_1", [False, True])
+def test_a_payload_still_shows_which_of_openllmetrys_calls_were_streams(tmp_path, is_format_1):
+    def as_stored(*given):
+        fields = json.loads(b"".join(extra_body(*given)))
+        return [json.dumps({k: v for k, v in fields.items() if k != "moved"}).encode()]
+
+    model, total = {"gen_ai.response.model": "small-2026-01-01"}, {"gen_ai.usage.total_tokens": 132}
+    finish = {"gen_ai.response.finish_reasons": ["stop"]}
+    orders = model | chat() | finish | total, chat(response_id="other") | total | model | finish
+    scope = "opentelemetry.instrumentation.anthropic"
+    lake = new_lake(tmp_path, "lake")
+    stores = as_stored if is_format_1 else extra_body
+    with (
+        mock.patch("replaylake.formats.otlp.records.extra_body", stores),
+        readers_of_version(READER_VERSION - 1),
+    ):
+        lake.load(otlp(*(span(n, each, scope=scope) for n, each in enumerate(orders, 1))))
+    assert {"moved" in json.loads(line["extra"]) for line in lake.export()} == {not is_format_1}
+    delete_dumps(lake)
+
+    assert reprocess(lake).outdated_calls == 0
+
+    doubts = {row["response_id"]: len(row["billed_units"]) for row in lake.calls()}
+    assert doubts == {"chatcmpl-1": 0, "other": 1}
 
 
 def test_a_lake_of_format_1_gains_and_loses_nothing_else(tmp_path):

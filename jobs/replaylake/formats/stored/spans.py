@@ -31,6 +31,9 @@ _GENAI_COLUMNS = {
     "gen_ai.prompt.name": "template_id",
     "gen_ai.prompt.version": "template_version",
 }
+# OpenLLMetry's dialect knows a whole answer by its model coming before its id. Format 1 kept the
+# order of neither, but of these two.
+_NO_STREAMS_ORDER = ["gen_ai.response.finish_reasons", "gen_ai.usage.total_tokens"]
 _OPENINFERENCE_COLUMNS = {
     "llm.token_count.prompt": "input_tokens",
     "llm.token_count.completion": "output_tokens",
@@ -113,6 +116,9 @@ def _moved_in_format_1(stored: Stored, extra: Json) -> dict[str, str]:
         has_counts = "llm.token_count.total" in (extra.get("attributes") or ())
         columns = _OPENINFERENCE_COLUMNS if has_counts or not stored.wire("response") else {}
         return columns | {"input.value": "request", "output.value": "response"}
+    order = [name for name in extra.get("attributes") or () if name in _NO_STREAMS_ORDER]
+    if facts.emitter == "openllmetry" and order == _NO_STREAMS_ORDER:
+        return {"gen_ai.response.model": "model_returned"} | _GENAI_COLUMNS
     return _GENAI_COLUMNS if _CONTENT.get(facts.emitter) is _genai_content else {}
 
 
