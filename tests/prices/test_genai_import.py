@@ -21,6 +21,7 @@ from tests.support.prices import prices_of, run_cost, used
 
 SEED, CALLS = 7, 4000
 SEEN = "claude-sonnet-4-5-20991231"
+FINE_TUNED, ON_VERTEX = "ft:gpt-4o-mini-2024-07-18:acme:tents:9aBc", "claude-sonnet-4-6@default"
 SELLERS = {canonical_provider(p.id): p.id for p in providers} | {"vertex_ai": "google"}
 MAIN_SELLERS = ("openai", "anthropic", "google", "bedrock")
 
@@ -30,6 +31,7 @@ def imported(tmp_path_factory):
     folder = tmp_path_factory.mktemp("genai")
     lake = LakeUnderTest(str(folder / "lake"), folder)
     lake.load(used("dated", SEEN, "anthropic"), used("made up", f"{SEEN}-turbo", "anthropic"))
+    lake.load(used("tuned", FINE_TUNED, "openai"), used("default", ON_VERTEX, "vertex_ai"))
     import_genai_prices(lake.lake, lake.now)
     return lake, read_book(lake.store)
 
@@ -128,6 +130,14 @@ def test_costs_agree_with_the_calculator_or_differ_on_purpose(imported):
         ("aws.bedrock", "us.anthropic.claude-sonnet-4-5-20250929-v1:0"),
         ("bedrock", "eu.anthropic.claude-3-7-sonnet-20250219-v1:0"),
         ("bedrock", "us.amazon.nova-pro-v1:0"),
+        ("openai", "gpt-5-nano-2025-08-07"),
+        ("azure", "gpt-6-sol-2026-09-22"),
+        ("anthropic", "claude-opus-4-5-20251101"),
+        ("vertex_ai", "claude-opus-4-5@20251101"),
+        ("bedrock", "global.anthropic.claude-opus-4-5-20251101-v1:0"),
+        ("bedrock", "us.anthropic.claude-opus-4-6-v1"),
+        ("vertex_ai", ON_VERTEX),
+        ("openai", FINE_TUNED),
     ],
 )
 def test_the_ids_that_providers_really_return_have_prices(imported, provider, name):
@@ -143,6 +153,8 @@ def test_no_prefix_is_taken_for_a_model(imported):
     claude = "anthropic.claude-sonnet-4-5-20250929-v1:0"
     regional, everywhere = (find(f"{r}.{claude}").price.per_million.input for r in ("us", "global"))
     assert regional > everywhere
+    tuned, base = (find(name, "openai").price for name in (FINE_TUNED, "gpt-4o-mini-2024-07-18"))
+    assert tuned.per_million.input > base.per_million.input
     assert find("claude-sonnet-4-5-20250929") == "unknown_provider"
 
 

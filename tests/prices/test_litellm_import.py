@@ -1,6 +1,7 @@
 """The file here has the shape of LiteLLM's, and made-up models and prices."""
 
 import json
+from datetime import timedelta
 from decimal import Decimal
 
 import pytest
@@ -106,6 +107,15 @@ def test_todays_file_does_not_overwrite_known_history(local_lake):
         ("2026-03-05", "2"),
         ("1970-01-01", "1"),
     ]
+
+
+def test_it_prices_the_past_of_a_model_that_was_listed_with_no_rates(local_lake):
+    lake = local_lake
+    import_litellm(lake.lake, lake.now, save(lake, {"a": entry(rate=0.0)}))
+    lake.load(used("past", "a", "openai"))
+    import_litellm(lake.lake, lake.now + timedelta(1), save(lake, {"a": entry()}))
+    run_cost(lake)
+    assert prices_of(lake) == {"past": 1}
 
 
 @pytest.mark.parametrize(

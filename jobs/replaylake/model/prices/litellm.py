@@ -80,7 +80,8 @@ def timelines(
         ) from None
     found = []
     for key, provider, names in _models(document if isinstance(document, dict) else {}):
-        is_known = any(other.price.provider == provider for other in book.listings(names[0]))
+        others = (other.price for other in book.listings(names[0]))
+        is_known = any(p.provider == provider and p.per_million != Rates() for p in others)
         first = start or (today if is_known else THE_START)
         try:
             timeline = {}
