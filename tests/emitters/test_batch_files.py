@@ -86,6 +86,22 @@ def test_one_batchs_files_pair_in_any_order(local_lake, order):
     assert order or unchanged_by_reprocess(local_lake)
 
 
+@pytest.mark.parametrize("order", ["input output", "output input"])
+def test_outputs_with_the_vendors_names_pair_by_their_counts(local_lake, order):
+    batches = {day: batch(day, 30) for day in ("monday", "tuesday", "friday", "sunday")}
+    batches |= {day: batch(day, 30, words=(9, 9)) for day in ("march", "april")}
+    del batches["friday"]["input"], batches["sunday"]["output"]
+    for side in order.split():
+        for number, (day, files) in enumerate(batches.items()):
+            name = day if side == "input" else f"batch_{number:032}_output"
+            put(local_lake, "b", **({name: files[side]} if side in files else {}))
+        local_lake.compact()
+    assert [paired(local_lake, day) for day in batches] == [30, 30, 0, 0, 0, 0]
+    local_lake.erase("monday-7", tenant="default")
+    assert [paired(local_lake, day) for day in batches] == [29, 30, 0, 0, 0, 0]
+    assert local_lake.files_holding("batch_req_monday_7") == []
+
+
 def test_files_that_were_read_while_they_grew_pair(local_lake):
     files = batch("a", 6, words=(9, 9))
     put(local_lake, "b", input=files["input"][:2], output=files["output"][:4])

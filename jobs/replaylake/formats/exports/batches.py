@@ -49,7 +49,7 @@ _RANDOM_ID = re.compile(
     r"[0-9a-f]{8}-?[0-9a-f]{4}-?[47][0-9a-f]{3}-?[89ab][0-9a-f]{3}-?[0-9a-f]{12}"
 )
 _ROLE_WORDS = re.compile(
-    r"batch(?:es)?|jsonl?|\b(?:in|out|gz|zst)\b"
+    r"batch(?:es)?|jsonl?|\b(?:in|out|req|resp?|err|failed|ndjson|txt|gz|zst)\b"
     r"|(?:input|output|request|response|result|error|question|answer|prompt|completion|task|job)s?"
 )
 _SEPARATORS = re.compile(r"[\W_]+")

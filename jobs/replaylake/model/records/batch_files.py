@@ -15,6 +15,7 @@ _MOST_MISFITS = 0.2  # of the comparisons. Another batch's counts fail half of t
 _HIDDEN_TOKENS = 2000  # that a server may add to every request
 _FEW_TOKENS = 20
 _CONVINCING_COUNTS = 8
+_PROVING_FITS = 40  # comparisons, of which at most one in 20 may fail
 
 
 class Summary(Struct, frozen=True, array_like=True, omit_defaults=True):
@@ -43,21 +44,22 @@ class Summary(Struct, frozen=True, array_like=True, omit_defaults=True):
 class Verdict(Struct, frozen=True):
     is_shown: bool  # the files are one batch's, as far as anything in them can tell
     is_refuted: bool  # whatever their names say
+    is_proven: bool = False  # the counts follow the requests' lengths too well for chance
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=1024)
 def read(text: str) -> Summary:
     return msgspec.json.decode(text, type=Summary)
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=1 << 16)  # each input of a folder may meet each output
 def compare(of_request: tuple[str, ...], of_result: tuple[str, ...]) -> Verdict:
     """A file that was read while it grew has several summaries, and any one of them may fit."""
     results = list(map(read, of_result))
     others = [summary for summary in results if not summary.sample]
     found = [_compare(read(q), r, others) for q in of_request for r in results if r.sample]
     is_refuted = bool(found) and all(verdict.is_refuted for verdict in found)
-    return Verdict(any(verdict.is_shown for verdict in found), is_refuted)
+    return Verdict(any(v.is_shown for v in found), is_refuted, any(v.is_proven for v in found))
 
 
 def _compare(asked: Summary, answered: Summary, others: list[Summary]) -> Verdict:
@@ -74,7 +76,8 @@ def _compare(asked: Summary, answered: Summary, others: list[Summary]) -> Verdic
         == (asked.count, asked.digest)
         for other in others
     )
-    return Verdict(is_whole or fits > 0, is_refuted=False)
+    is_proven = fits >= max(_PROVING_FITS, 20 * misfits)
+    return Verdict(is_whole or fits > 0, is_refuted=False, is_proven=is_proven)
 
 
 def _is_within(smaller: Summary, larger: Summary) -> bool:

@@ -1,7 +1,8 @@
 """Pairing the requests of a vendor's batch with their results.
 
 A wrong pair would give one person's answer to another, so a pair needs evidence: files that are
-named alike and hold the same batch, an id that no other batch would use, or one user on both lines.
+named alike and hold the same batch, counts of tokens that follow the requests' lengths, an id that
+no other batch would use, or one user on both lines.
 """
 
 from collections import defaultdict
@@ -57,7 +58,28 @@ def _pairs(requests: list[Call], results: list[Call]) -> list[_Pair]:
         found += _only_pair(asked, answers) or _by_time(asked, answers)
     taken = {call.trace_id for both in found for call in both}
     requests, results = ([c for c in s if c.trace_id not in taken] for s in (requests, results))
-    return found + _only_pair(requests, results)
+    return found + (_only_pair(requests, results) or _by_lengths(requests, results))
+
+
+def _by_lengths(requests: list[Call], results: list[Call]) -> list[_Pair]:
+    """Vendors name an output by the batch's id alone, and one folder may have many of them."""
+    fitting = [
+        (q, r)
+        for q in requests
+        for r in results
+        if batch_files.compare(q.batch_lines, r.batch_lines).is_shown and _may_belong(q, r)
+    ]
+    answers: dict[str, set[str]] = defaultdict(set)
+    questions: dict[str, set[str]] = defaultdict(set)
+    for request, result in fitting:
+        answers[request.trace_id].add(result.trace_id)
+        questions[result.trace_id].add(request.call_id)
+    return [
+        (q, r)
+        for q, r in fitting
+        if len(answers[q.trace_id]) == len(questions[r.trace_id]) == 1
+        and batch_files.compare(q.batch_lines, r.batch_lines).is_proven
+    ]
 
 
 def _only_pair(requests: list[Call], results: list[Call]) -> list[_Pair]:
@@ -80,9 +102,13 @@ def _belong_together(request: Call, result: Call) -> bool:
     files = batch_files.compare(request.batch_lines, result.batch_lines)
     if numbers:
         return not files.is_refuted
+    return (words or ours == theirs) and files.is_shown and _may_belong(request, result)
+
+
+def _may_belong(request: Call, result: Call) -> bool:
     is_same_api = request.api == result.api or not (request.api and result.api)
     is_fit = is_same_api and _times_fit(request, result) and _tokens_fit(request, result)
-    return (words or ours == theirs) and files.is_shown and is_fit
+    return is_fit and not contradict(request, result)
 
 
 def _tokens_fit(request: Call, result: Call) -> bool:
