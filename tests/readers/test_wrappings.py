@@ -183,3 +183,10 @@ def test_an_export_of_cloudwatch_with_long_messages_and_lambdas_json():
     ]
     _, *records = read("".join(f"2026-03-02T10:00:00.123Z {m}\n" for m in messages).encode())
     assert [record.facts.call_id for record in records] == ["c1", "c2", "c3"]
+
+
+def test_a_log_that_starts_with_a_sentence_is_no_table():
+    at_start_up = f"[INFO]\t2026-03-01T10:00:01.000Z\t\t{LOG}"  # with no request's id
+    text, *records = read(f"Loading the model, please wait\n{LOG}\n{at_start_up}\n".encode())
+    assert text.cause == "invalid_json"
+    assert [record.facts.emitter for record in records] == ["bedrock"] * 2

@@ -12,7 +12,7 @@ _NATIVE_START = b'{"schema":'  # no envelope has it, and it spares most lines a 
 _ENVELOPE_START = 4096  # only a few names come before the events
 _TIME = rb"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z"
 _EXPORTED = re.compile(_TIME + b" ")
-_LAMBDA_PREFIX = re.compile(rb"(?:\[[A-Z]+\]\t)?%b\t[\w-]+\t(?:[A-Z]+\t)?" % _TIME)
+_LAMBDA_PREFIX = re.compile(rb"(?:\[[A-Z]+\]\t)?%b\t[\w-]*\t(?:[A-Z]+\t)?" % _TIME)
 # What AWS itself writes to a log group.
 _NOTICE = re.compile(
     rb"Permissions are correctly set for Amazon Bedrock logs|CWL CONTROL MESSAGE: "

@@ -23,6 +23,8 @@ _NAME = r' *+(?:"[^"\r\n]{1,200}+"|[^\W\d][\w .@/()-]{0,200}+)?+ *+'
 _HEADER = re.compile(
     rf"\s*+(?:sep=.\r?\n)?{_NAME}(?P<delimiter>[,;\t]){_NAME}(?:(?P=delimiter){_NAME})*+(?:[\r\n]|\Z)"
 )
+# A log may start with a sentence that has a comma. In a CSV cell, these quotes would be doubled.
+_JSON_LINE = re.compile(rb'\n(?:\{"\w+": ?[^\t\n]*\}\r?\n|(?:START|END) RequestId: [\w-]{36})')
 _HEADER_BYTES = 1 << 16
 
 
@@ -40,7 +42,9 @@ def rows(chunks: Iterable[bytes]) -> Iterator[Document]:
 
 def _delimiter(head: bytes) -> str | None:
     found = _HEADER.match(head[:_HEADER_BYTES].removeprefix(BOM_UTF8).decode(errors="replace"))
-    return found["delimiter"] if found and not head.startswith(_PARQUET) else None
+    if not found or head.startswith(_PARQUET) or _JSON_LINE.search(head, 0, _HEADER_BYTES):
+        return None
+    return found["delimiter"]
 
 
 def _parquet_rows(stream: "_Stream") -> Iterator[Document]:
