@@ -17,6 +17,7 @@ from replaylake.model.records.facts import READER_VERSION
 from replaylake.model.records.grade import INCOMPLETE_GAPS
 from replaylake.wire.jsontext import plain
 from replaylake.wire.requests import read_request
+from tests.emitters.test_exports import unchanged_by_reprocess
 from tests.support.cases import AFTER_EVERY_CASE, KEEP_EVERYTHING, assert_right, cases_in
 from tests.support.emitters import ZOE, chat, log, otlp, span
 from tests.support.lakes import LakeUnderTest
@@ -191,6 +192,41 @@ def test_a_call_of_strands_takes_its_tools_and_prompt_from_the_spans_around_it(l
     local_lake.retain(confirm=True)
     assert {row["tier"] for row in local_lake.calls()} == {"archive"}
     assert whole["request"] in [line["request"] for line in local_lake.export()]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_before_1", [False, True])
+def test_older_strands_names_no_operation_on_some_spans(local_lake, is_before_1):
+    usage = {"gen_ai.system": "strands-agents", "gen_ai.request.model": "small"}
+    usage |= {"gen_ai.usage.prompt_tokens": 9, "gen_ai.usage.completion_tokens": 2}
+    said = {"gen_ai.prompt": '[{"role": "user", "content": [{"text": "Hi"}]}]'}
+    said |= {"gen_ai.completion": '[{"text": "Hello"}]'}
+    early, own = usage | said | {"agent.name": "a"}, {"scope": "strands-agents"}
+    spans = [agent(1), step(3, "chat", 2, chat(response_id=...), 1)]
+    own["traceId"] = spans[0]["spans"][0]["traceId"]
+    if is_before_1:
+        spans = [span(1, early | {"system_prompt": "Be brief."}, **own)]
+        spans += [span(3, early, parent=2, name="Model invoke", **own)]
+    cycle = span(2, said | {"event_loop.cycle_id": "c"}, parent=1, **own)
+    assert local_lake.load(otlp(cycle, *spans)).records.quarantined == 0
+    (line,) = local_lake.export()
+    assert line["replay_grade"] == "rebuilt"
+    assert json.loads(line["request"])["system"] == [{"type": "text", "content": "Be brief."}]
+    assert unchanged_by_reprocess(local_lake)
+
+
+@pytest.mark.slow
+def test_vercel_4s_limit_and_older_pydantic_ais_image_are_kept(local_lake):
+    asked = {"ai.operationId": "ai.generateText.doGenerate", "gen_ai.request.max_tokens": 50}
+    asked["ai.prompt.messages"] = '[{"role": "user", "content": "Hi"}]'
+    image = {"kind": "binary", "media_type": "image/png", "binary_content": "AAAA"}
+    event = {"event.name": "gen_ai.user.message", "role": "user", "content": ["See", image]}
+    shown = {"gen_ai.operation.name": "chat", "events": json.dumps([event])}
+    local_lake.load(otlp(span(1, asked), span(2, shown, at=(5, 6))))
+    first, second = sorted(local_lake.export(), key=lambda line: line["call_id"])
+    assert json.loads(first["request"])["parameters"]["max_tokens"] == 50
+    blob = {"type": "blob", "modality": "image", "mime_type": "image/png", "content": "AAAA"}
+    assert json.loads(second["request"])["messages"][0]["parts"][1] == blob
 
 
 @pytest.mark.slow

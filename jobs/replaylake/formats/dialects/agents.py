@@ -45,6 +45,14 @@ def has_instructions(content: Content) -> bool:
     return "system" in content.sections or bool(messages and "system" in messages.roles)
 
 
+def strands_step_kind(span: Span) -> str | None:
+    """Older versions name no operation. Their agent's span adds up the calls inside it."""
+    if "gen_ai.operation.name" in span.attributes or span.name == "Model invoke":
+        return None
+    kinds = {"event_loop.cycle_id": "chain", "tool.name": "tool", "agent.name": "agent"}
+    return next((kind for name, kind in kinds.items() if name in span.attributes), None)
+
+
 def read_strands_step(span: Span, seen: StepObservation) -> None:
     """Keep what its calls' spans leave out. `model.records.agents` gives it to them."""
     found = {}

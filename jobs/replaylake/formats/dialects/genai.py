@@ -111,6 +111,8 @@ def read(span: Span) -> CallObservation | StepObservation | None:
         return _read_step(span, _STEPS[operation])
     if span.scope == "pydantic-ai" and span.get("agent_name"):  # its older runs have no operation
         return _read_step(span, "agent")
+    if span.scope.startswith(STRANDS) and (kind := agents.strands_step_kind(span)):
+        return _read_step(span, kind)
     has_model = span.get("gen_ai.request.model") and span.get(
         "gen_ai.system", "gen_ai.provider.name"
     )
@@ -157,6 +159,8 @@ def read_call(span: Span, emitter: str) -> CallObservation:
     seen.gaps = {grade.MAYBE_PARAMETERS, grade.MAYBE_BLOCK_OPTIONS}
     if "messages" not in content.sections and (span.events or "events" in span.attributes):
         span_events.take_messages(span, seen, content)
+    if "messages" not in content.sections and span.scope.startswith(STRANDS):
+        span_events.take_early_strands(span, seen, content)
     agents.take_pydantic_ai(span, content)
     if REPLY in content.sections:
         logged.name_tool_turn(seen, content.sections[REPLY].uses_tools)
@@ -194,7 +198,8 @@ def _take_parameters(span: Span, layout: _Layout) -> Json:
 
 
 def _read_step(span: Span, kind: str) -> StepObservation:
-    name = span.get("gen_ai.tool.name" if kind == "tool" else "gen_ai.agent.name")
+    names = ("gen_ai.tool.name", "tool.name") if kind == "tool" else ("gen_ai.agent.name",)
+    name = span.get(*names)
     seen = StepObservation(
         emitter=EMITTER,
         kind=kind,
@@ -205,6 +210,8 @@ def _read_step(span: Span, kind: str) -> StepObservation:
             "tool_arguments",
             "gen_ai.retrieval.query.text",
             "gen_ai.input.messages",
+            "tool.parameters",
+            "gen_ai.prompt",
         ),
         output=span.take(
             "gen_ai.tool.call.result",
@@ -214,6 +221,7 @@ def _read_step(span: Span, kind: str) -> StepObservation:
             "gen_ai.retrieval.documents",
             "gen_ai.output.messages",
             "final_result",
+            "gen_ai.completion",
         ),
     )
     span_events.read_step(span, seen)

@@ -14,6 +14,7 @@ from replaylake.wire.jsontext import as_list, dig
 from replaylake.wire.parts import rest
 
 _EVENT = re.compile(r"gen_ai\.(?:(?P<role>\w+)\.message|choice)")
+_REPLACED = '"<replaced>"'  # Strands' stand-in for bytes
 _NOT_OF_THE_MESSAGE = (
     "event.name",
     "gen_ai.system",
@@ -36,6 +37,16 @@ def take_messages(span: Span, seen: CallObservation, content: Content) -> None:
         logged.take_arguments(content, asked)
     if answered and REPLY not in content.sections:
         logged.take_reply(seen, content, answered)
+
+
+def take_early_strands(span: Span, seen: CallObservation, content: Content) -> None:
+    """Before version 1, two attributes held what the events do now."""
+    text = span.get("gen_ai.prompt")
+    if isinstance(asked := parsed(text), list) and logged.take_arguments(content, asked):
+        del span.attributes["gen_ai.prompt"]
+        seen.gaps |= {grade.MISSING_MEDIA} if _REPLACED in str(text) else set()
+    if said := span.take("gen_ai.completion"):
+        logged.take_reply(seen, content, [_message("assistant", {"content": said}, seen)])
 
 
 def read_step(span: Span, seen: StepObservation) -> None:
@@ -74,7 +85,7 @@ def _message(role: str, fields: Json, seen: CallObservation) -> Json:
     blocks = parsed(text)
     if blocks is None:
         seen.gaps.add(grade.TRUNCATED)
-    elif '"<replaced>"' in text:  # its stand-in for bytes
+    elif _REPLACED in text:
         seen.gaps |= set() if role == "assistant" else {grade.MISSING_MEDIA}
     has_results = any(dig(block, "toolResult") for block in as_list(blocks))
     return {**fields, "role": "user" if has_results else role, "content": blocks or text}

@@ -45,7 +45,9 @@ def read(span: Span) -> CallObservation | StepObservation | None:
     assert content
     content.is_chat, content.lists_all_tools = operation.endswith(_CHATS), True
     content.parameters["model"] = model
-    content.parameters |= {new: span.get(f"ai.settings.{old}") for old, new in _PARAMETERS.items()}
+    for old, new in _PARAMETERS.items():
+        if (value := span.get(f"ai.settings.{old}")) is not None:
+            content.parameters[new] = value
     seen.columns |= usage | {"provider": _provider(provider), "model_requested": model}
     logged.fill(seen, {"finish_reason": span.get("ai.response.finishReason")})
     if provider.endswith(".responses"):  # `providerOptions` are not logged

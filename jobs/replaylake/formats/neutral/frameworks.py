@@ -78,6 +78,9 @@ def _from_langchain(fields: Json, role: str) -> Json:
 def _part(given: Any) -> Any:
     """The Vercel AI SDK's parts, from version 4 on."""
     kind = dig(given, "type")
+    if dig(given, "kind") == "binary":  # the older Pydantic AI's
+        data = given.get("binary_content")
+        return _part({"type": "file", "mediaType": given.get("media_type"), "data": data})
     if kind in ("tool-call", "tool-result"):
         named = {"id": given.get("toolCallId"), "name": given.get("toolName")}
         if kind == "tool-call":

@@ -14,7 +14,7 @@ from replaylake.model.records.facts import Call, Event, Facts, Piece
 from replaylake.model.records.matching import in_order
 from replaylake.model.records.merging import listed, piece_of
 
-STRANDS = "strands."  # starts the scope of its spans
+STRANDS = "strands"  # starts the scope of its spans
 _DEEPEST = 64  # ends a loop of parents
 _MESSAGES = ',"messages":'
 _LENT = ("system", "tools", "tool")
