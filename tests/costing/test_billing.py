@@ -96,6 +96,21 @@ CASES = {
     "sonar with no reported cost": ({}, asking(), "missing_rate"),
     "an image tool": ({}, painting(model="painter"), "3.123"),
     "an image tool with no model": ({}, painting(), "missing_rate"),
+    "a new tool's own usage": (
+        {},
+        answered(object="response", tool_usage={"video_gen": {"seconds": 4}}),
+        "unaccounted_usage",
+    ),
+    "a new tool that was not used": (
+        {},
+        answered(object="response", tool_usage={"video_gen": {"seconds": 0}}),
+        "3",
+    ),
+    "a tier spelt as an enum": (
+        {"service_tiers": {"flex": "0.5"}},
+        answered({"serviceTier": "SERVICE_TIER_FLEX"}),
+        "1.5",
+    ),
     "gemini counts by modality": (
         AUDIO,
         asking(SOUND)

@@ -72,7 +72,7 @@ def _read_reply(events: list[Json]) -> Reply:
         finish_reason=result.finish_reason(finish),
         tier=dig(response, "service_tier"),
         usage_object=dig(response, "usage"),
-        hosted_tools=_hosted_tools(output) if isinstance(output, list) else None,
+        hosted_tools=_unknown_usage(response) | _hosted_tools(output),
         error=dig(response, "error"),
         tool_pass=_image_pass(response),
     )
@@ -95,10 +95,18 @@ def _image_pass(response: Any) -> Pass | None:
     return counted if counted.model and counted.output_image_tokens and not units else None
 
 
-def _hosted_tools(output: list[Any]) -> dict[str, int]:
+def _unknown_usage(response: Any) -> dict[str, int]:
+    """What a new tool counts beside the usage. The two known ones show in the output."""
+    if not isinstance(by_tool := dig(response, "tool_usage"), dict):
+        return {}
+    others = {tool: by_tool[tool] for tool in by_tool.keys() - {"image_gen", "web_search"}}
+    return {unit.name: unit.count for unit in settle_usage({"tool": others}).billed_units}
+
+
+def _hosted_tools(output: Any) -> dict[str, int]:
     """Any kind of tool call that is not known to be free counts, under its own name."""
     uses: Counter[str] = Counter()
-    for item in output:
+    for item in output if isinstance(output, list) else ():
         kind = values.or_none(values.code, dig(item, "type")) or ""
         tool = kind.removesuffix("_call")
         is_local = tool == "shell" and not dig(item, "environment", "container_id")

@@ -277,6 +277,7 @@ def _take_terms(usage: Usage, found: dict[str, Any]) -> None:
         (values.or_none(values.code, found.get(name)) or "").lower() or None
         for name in ("service_tier", "speed", "traffic_type", "inference_geo")
     )
+    tier = tier and tier.removeprefix("service_tier_")  # as Gemini's enum spells it
     if traffic and traffic != "traffic_type_unspecified":
         tier = "standard" if traffic == "on_demand" else traffic.removeprefix("on_demand_")
     if speed not in (None, "standard"):
