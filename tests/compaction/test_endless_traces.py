@@ -12,7 +12,7 @@ from replaylake.lake.plan import take_snapshot
 from replaylake.model.records import runs
 from tests.support.corrections import unload
 from tests.support.crashes import IS_THOROUGH
-from tests.support.emitters import TRACE, contents, otlp, span
+from tests.support.emitters import TRACE, contents, otlp, span, span_id
 from tests.support.events import event, refund_chain
 from tests.support.records import call, outcome
 from tests.support.validation import check
@@ -297,3 +297,31 @@ def test_an_outcome_flags_every_piece_for_retention(local_lake):
 
     tiers = Counter((row["tenant_id"], row["tier"]) for row in local_lake.calls())
     assert tiers == {("acme", "archive"): 12, ("acme", "expired"): 1, ("other", "expired"): 1}
+
+
+@pytest.mark.parametrize("limit", [4, 100])
+def test_an_erased_users_spans_do_not_become_those_of_the_one_user_who_is_left(
+    local_lake, monkeypatch, limit
+):
+    def request(n, user):
+        return otlp(child(n), span(2 * n, {"tenant.id": "acme", "user.id": user}, scope="shop"))
+
+    monkeypatch.setattr(runs, "LONGEST", limit)
+    local_lake.load(request(1, "ann"), request(2, "bob"))
+    local_lake.load(request(3, "ann"), request(4, "bob"))
+    local_lake.erase("ann")
+    of_ann, of_bob = (span(100 + n, CHAT, parent=2 * n) for n in (1, 2))
+
+    counts = local_lake.load(otlp(child(1), child(3), of_ann, of_bob)).records
+
+    assert (counts.suppressed, counts.stored) == (3, 1)
+    assert owners(local_lake).keys() == {span_id(5), span_id(9), span_id(102)}
+
+
+def test_nor_do_their_native_records_when_another_user_starts_the_trace_again(local_lake):
+    local_lake.load(call("a", user_ref="ann"), nameless := call("b", user_ref=...))
+    local_lake.erase("ann")
+
+    local_lake.load(nameless, call("c", user_ref="bob"))
+
+    assert [row["call_id"] for row in local_lake.calls()] == ["c"]

@@ -1,7 +1,7 @@
 """What has been erased, as keyed tokens, so that it stays erased whenever it arrives again."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Container, Iterable
 from datetime import UTC, datetime
 from functools import lru_cache, partial
 from typing import Any
@@ -82,7 +82,7 @@ class Tombstones:
 
         A tombstone of a single record comes with one of its trace, or has its checksum as token.
         """
-        inheriting = records.filter(~pc.field("is_native") | pc.field("subject").is_null())
+        inheriting = records.filter(~pc.field("is_native") | ~pc.field("names_user"))
         return {
             "record_checksum": self._until.keys() & records["record_checksum"].to_pylist(),
             "tenant_id": self._named("tenant", records["tenant_id"]),
@@ -164,7 +164,9 @@ class Tombstones:
             return until
         return None
 
-    def doomed(self, placements: Collection[Placement]) -> list[Placement]:
+    def doomed(
+        self, placements: Collection[Placement], stored: Container[tuple[str, int]]
+    ) -> list[Placement]:
         """The erased among the records of traces that were assembled together."""
         # The records of one row share a partition. If they name several users, it is each one's.
         rows = {id(p.partition): until for p in placements if (until := self.owner_erased(p))}
@@ -184,7 +186,7 @@ class Tombstones:
         rows |= {id(placement.partition): FOREVER for placement in doomed}
         for placement in placements:
             if not placement.record.subject and id(placement.partition) not in rows:
-                doomed += [placement] if self._goes_with_its_trace(placement) else []
+                doomed += [placement] if self._goes_with_its_trace(placement, stored) else []
         return doomed
 
     def suppresses(self, row: Quarantined) -> bool:
@@ -236,7 +238,9 @@ class Tombstones:
             return self._key.bind(placement.partition.tenant_id, record.subject)
         return record.subject
 
-    def _goes_with_its_trace(self, placement: Placement) -> bool:
+    def _goes_with_its_trace(
+        self, placement: Placement, stored: Container[tuple[str, int]]
+    ) -> bool:
         record, partition = placement.record, placement.partition
         unknown = record.tenant_id is None and partition.tenant_id == DEFAULT_TENANT
         until = self.until(("trace", None if unknown else partition.tenant_id, record.trace_id))
@@ -245,7 +249,9 @@ class Tombstones:
         # By name, or it could come back as the record of another user who is left in the trace.
         # A copy may go to another piece of a full trace, so the name leaves the piece out.
         name = ("erased record", whole_trace(record.trace_id), record.record_checksum)
-        if partition.subject is None and record.ts <= until:
+        # The trace's only user may be so only because the other was erased.
+        is_doubtful = placement.has_traces_user and _key_of(record) not in stored
+        if (partition.subject is None or is_doubtful) and record.ts <= until:
             self.add(name)
         return self.until(name, ("erased record", *_key_of(record))) is not None
 

@@ -287,13 +287,12 @@ class Traces:
 def _doomed(
     tombstones: Tombstones, old: list[Assembly], new: Assembly, erasing: bool
 ) -> list[Placement]:
-    doomed = tombstones.doomed(new.placements)
-    stored = [placement for assembly in old for placement in assembly.placements] if doomed else []
-    if erasing or not any(map(tombstones.owner_erased, stored)):
+    stored = {key_of(each.record): each for assembly in old for each in assembly.placements}
+    doomed = tombstones.doomed(new.placements, stored)
+    if erasing or not doomed or not any(map(tombstones.owner_erased, stored.values())):
         return doomed
     # A request is open. What is already stored is its to count and remove.
-    kept = {key_of(placement.record) for placement in stored}
-    return [placement for placement in doomed if key_of(placement.record) not in kept]
+    return [placement for placement in doomed if key_of(placement.record) not in stored]
 
 
 def _runs(rows: list[Facts], traces: list[str]) -> list[RunRow]:

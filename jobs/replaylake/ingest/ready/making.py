@@ -134,6 +134,7 @@ def _keys(items: list[Staged], positions: list[int], placements: list[Placement]
         "input": pa.array(inputs, pa.int32()),
         "trace_key": pa.array(trace_keys, pa.int64()),
         "is_native": _flags(record.emitter == NATIVE for record in records),
+        "names_user": _flags(bool(record.subject) for record in records),
         "is_context": _flags(getattr(record, "kind", None) == CONTEXT for record in records),
         "library": pa.array([call and library_name(call) for call in calls], pa.string()),
         "response_id": pa.array([call and call.response_id for call in calls], pa.string()),

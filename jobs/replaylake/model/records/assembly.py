@@ -32,6 +32,7 @@ class Placement(Struct, gc=False):
     other_trace: str | None = None  # that of its row, if it is not the record's own
     row_checksum: int | None = None  # only where its run's tier may not be its row's
     is_guessed: bool = False  # its trace may be somebody else's, since no answer confirms its join
+    has_traces_user: bool = False  # for want of its own or an ancestor's
 
     @property
     def run_day(self) -> tuple[str, str, date]:
@@ -82,6 +83,7 @@ def assemble(records: Sequence[Facts], key: Key) -> Assembly:
                 record is row and not is_context,
                 row.trace_id if row.trace_id != record.trace_id else None,
                 is_guessed=draft.strangers.get(id(record)) is False,
+                has_traces_user=user is None and row.subject is not None,
             )
             for record in draft.members
         ]
