@@ -10,6 +10,7 @@ from replaylake.ingest.overflow import routing, stubs
 from replaylake.ingest.traces import Traces
 from replaylake.lake.plan import take_snapshot
 from replaylake.model.records import runs
+from replaylake.model.records.owners import Owners
 from tests.support.corrections import unload
 from tests.support.crashes import IS_THOROUGH
 from tests.support.emitters import TRACE, contents, otlp, span, span_id
@@ -325,3 +326,30 @@ def test_nor_do_their_native_records_when_another_user_starts_the_trace_again(lo
     local_lake.load(nameless, call("c", user_ref="bob"))
 
     assert [row["call_id"] for row in local_lake.calls()] == ["c"]
+
+
+@pytest.mark.slow
+def test_an_event_is_erased_with_the_user_of_its_call_and_with_no_other(local_lake):
+    crowd(local_lake, 2)
+    prompts = [event("prompt", call_id=f"c{n}", request=f"secret-{n}.") for n in (1, 2, 7)]
+    local_lake.load(*prompts)
+
+    local_lake.erase("u1")
+
+    assert local_lake.load(*prompts).records.suppressed == 1
+    assert {row["call_id"] for row in local_lake.rows("events")} == {"c2", "c7"}
+    assert local_lake.files_holding("secret-1.") == local_lake.faults() == []
+
+
+def test_so_is_one_that_was_stored_with_no_user(local_lake, monkeypatch):
+    users = ("ann", "bob")
+    with monkeypatch.context() as patch:
+        patch.setattr(Owners, "own_user", lambda _, of, __: of[0].subject and (of[0].subject, None))
+        local_lake.load(
+            *(call(u, user_ref=u) for u in users), *(event("prompt", call_id=u) for u in users)
+        )
+    assert [row["subject"] for row in local_lake.rows("events")] == [None, None]
+
+    assert local_lake.erase("ann").outcome == "erased"
+
+    assert [row["call_id"] for row in local_lake.rows("events")] == ["bob"]

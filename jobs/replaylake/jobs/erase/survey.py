@@ -24,9 +24,10 @@ from replaylake.lake.tables.scan import find_rows, read_groups, values_of
 from replaylake.lake.tenants import seen_tenants
 from replaylake.model.payloads.thread import RecordKey
 from replaylake.model.records.evidence import Evidence, key_of
+from replaylake.model.records.facts import NATIVE
 from replaylake.runtime.storage import Store
 
-_ROW = ("tenant_id", "subject", "ts", "trace_id", "record_checksum", "tier")
+_ROW = ("tenant_id", "subject", "ts", "trace_id", "record_checksum", "tier", "emitter")
 
 
 class Survey(Struct):
@@ -214,11 +215,17 @@ def _count(target: Target, survey: Survey, merged: set[_Link], read: _Read) -> N
             survey.merged.update(() if is_theirs else [record])
         return is_covered
 
+    users: dict[tuple[str, str], str | None] = {}  # of native calls
     for table in ("calls", "events"):
         for rows in read[table]:
-            for _, subject, ts, trace, checksum, tier, call, link in values_of(
+            for _, subject, ts, trace, checksum, tier, emitter, call, link in values_of(
                 rows, *rows.column_names
             ):
+                if emitter == NATIVE and not target.is_whole_tenant:
+                    # Format 1 did not give an event the user of its call. Assembly now will.
+                    if table == "calls":
+                        users[trace, call] = subject
+                    subject = subject or users.get((trace, call))
                 if is_erased(subject, (trace, link), ts, (trace, checksum)):
                     survey.count(table, 1)
                     survey.count({"hot": "payloads", "archive": "archive"}.get(tier, ""), 1)

@@ -16,6 +16,7 @@ class Owners:
         self._key = key
         self._traces: dict[str, list[Facts]] = defaultdict(list)
         self._spans: dict[tuple[str, str], list[Facts]] = defaultdict(list)
+        self._native_calls: dict[tuple[str | None, ...], Call] = {}
         self._tenants: dict[str, set[str]] = defaultdict(set)
         self._learnt: dict[str, set[str]] = defaultdict(set)
         self._people: dict[tuple[str, str], tuple[set[User], set[str]]] = {}
@@ -28,6 +29,8 @@ class Owners:
             if record.emitter != NATIVE:
                 own_id = record.call_id if isinstance(record, Call) else record.event_id
                 self._spans[record.trace_id, own_id].append(record)
+            elif isinstance(record, Call):
+                self._native_calls[record.tenant_id, record.trace_id, record.call_id] = record
 
     def tenant(self, members: Sequence[Facts]) -> str:
         for record in self._lineage(members):
@@ -70,13 +73,17 @@ class Owners:
         return self.own_user(members, tenant) or self.trace_user(members, tenant)
 
     def own_user(self, members: Sequence[Facts], tenant: str) -> User | None:
-        """What the records of one call or event say, or their ancestors."""
+        """What the records of one call or event say, or their ancestors, or the event's call."""
         for record in self._lineage(members):
             if subject := self.token(record, record.subject, tenant):
                 return subject, record.subject_is_email
         for record in members:
             if isinstance(record, Call) and (subject := subject_in(tenant, record, self._key)):
                 return subject, record.subject_is_email
+            if record.emitter == NATIVE and not isinstance(record, Call):
+                about = self._native_calls.get((tenant, record.trace_id, record.call_id))
+                if about and about.subject:
+                    return about.subject, about.subject_is_email
         return None
 
     def trace_user(self, members: Sequence[Facts], tenant: str) -> User | None:
