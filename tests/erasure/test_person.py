@@ -40,7 +40,8 @@ def traces(lake):
 def as_format_1():
     """Tokens are made of the id as it is spelt, and rows have no reader version."""
     with (
-        mock.patch.object(people, "_user_token", people._token),
+        mock.patch.object(people, "_user", people._user.__wrapped__),  # which remembers nothing
+        mock.patch.object(people, "canonical_id", str),
         mock.patch.object(reading, "READER_VERSION", None),
         mock.patch.object(holds, "canonical_id", str),
         mock.patch.object(holds, "other_ids", return_value={}),

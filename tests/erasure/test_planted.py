@@ -144,7 +144,8 @@ class Planter:
         text = self.prose() if planted else name
         body = chat(text) | {"metadata": {"tenant_id": "acme", "user_id": user}}
         result = {"status_code": 200, "body": answer(f"{name} {text}") | {"id": name}}
-        result["body"]["usage"]["prompt_tokens"] = 900  # too few would not be this request's
+        # A count that does not follow the text's length would not be this request's.
+        result["body"]["usage"]["prompt_tokens"] = 900 + len(text) // 3
         return [
             {"custom_id": name, "url": "/v1/chat/completions", "body": body},
             {"custom_id": name, "id": f"batch_req_{name}", "response": result},
