@@ -230,6 +230,27 @@ def test_vercel_4s_limit_and_older_pydantic_ais_image_are_kept(local_lake):
 
 
 @pytest.mark.slow
+def test_the_schema_of_an_answer_is_kept(local_lake):
+    schema = {"type": "object", "required": ["city"]}
+    asked = {"ai.operationId": "ai.generateObject.doGenerate"}
+    asked["ai.prompt.messages"] = '[{"role": "user", "content": "Hi"}]'
+    local_lake.load(otlp(span(2, asked, parent=1)))
+    assert "may_lack_schema" in local_lake.calls()[0]["replay_gaps"]
+    around = {"ai.operationId": "ai.generateObject", "ai.schema": json.dumps(schema)}
+    echo = {"object": "response", "output": []}
+    echo["text"] = {"format": {"type": "json_schema", "name": "a", "schema_": schema}}
+    agents_sdk = {"openinference.span.kind": "LLM", "output.value": json.dumps(echo)}
+    agents_sdk["input.value"] = '[{"role": "user", "content": "Hello"}]'
+    scope = "openinference.instrumentation.openai_agents"
+    local_lake.load(otlp(span(1, around), span(3, agents_sdk, scope=scope, at=(5, 6))))
+    requests = [json.loads(line["request"]) for line in local_lake.export()]
+    assert [read_request(request).output["schema"] for request in requests] == [schema] * 2
+    assert not any("may_lack_schema" in row["replay_gaps"] for row in local_lake.calls())
+    assert local_lake.faults() == []
+    assert unchanged_by_reprocess(local_lake)
+
+
+@pytest.mark.slow
 def test_claude_codes_logs_and_spans_are_one_call(local_lake):
     model = {"model": "claude-sonnet-4-5[1m]", "user.id": "u_1", "prompt.id": "p-1"}
     usage = model | {"input_tokens": "6", "cache_read_tokens": "90", "output_tokens": "7"}

@@ -6,14 +6,18 @@ from replaylake.formats.dialects import genai
 from replaylake.formats.dialects.attributes import parsed, parsed_object
 from replaylake.formats.neutral import logged
 from replaylake.formats.neutral.request import Content
+from replaylake.formats.neutral.sections import encode
 from replaylake.formats.observation import CallObservation, StepObservation
 from replaylake.formats.otlp.span import Json, Span
 from replaylake.model.records import grade
+from replaylake.model.records.agents import SCHEMA
 from replaylake.wire.jsontext import as_list, dig, first
+from replaylake.wire.parts import rest
 from replaylake.wire.usage import settle_usage
 
 EMITTER = "vercel-ai"
 _CHATS = (".doGenerate", ".doStream")
+_OBJECTS = ("ai.generateObject.", "ai.streamObject.")
 _USAGE = "ai.usage."
 _PARAMETERS = {"seed": "seed", "maxOutputTokens": "max_tokens", "stopSequences": "stop"}
 
@@ -37,6 +41,7 @@ def read(span: Span) -> CallObservation | StepObservation | None:
             name=span.get("ai.telemetry.functionId") or operation,
             input=span.take("ai.prompt"),
             output=span.take("ai.response.text", "ai.response.object"),
+            sections=_schema_to_lend(span),
         )
     provider, model = str(span.get("ai.model.provider") or ""), span.get("ai.model.id")
     usage = _usage(span, provider, model)
@@ -52,9 +57,19 @@ def read(span: Span) -> CallObservation | StepObservation | None:
     logged.fill(seen, {"finish_reason": span.get("ai.response.finishReason")})
     if provider.endswith(".responses"):  # `providerOptions` are not logged
         seen.gaps.add(grade.MAYBE_HISTORY)
+    if operation.startswith(_OBJECTS):
+        seen.gaps.add(grade.MAYBE_SCHEMA)
     _read_request(span, seen, content)
     _read_reply(span, seen, content)
     return seen
+
+
+def _schema_to_lend(span: Span) -> dict[str, bytes]:
+    if not (schema := parsed_object(span.get("ai.schema"))):
+        return {}
+    named = {"name": span.get("ai.schema.name") or "response", "schema": schema}
+    named |= rest({"description": span.get("ai.schema.description")})
+    return {SCHEMA: encode({"type": "json_schema", "json_schema": named})}
 
 
 def _provider(name: str) -> str:

@@ -79,7 +79,7 @@ def _part(given: Any) -> Any:
     """The Vercel AI SDK's parts, from version 4 on."""
     kind = dig(given, "type")
     if dig(given, "kind") == "binary":  # the older Pydantic AI's
-        data = given.get("binary_content")
+        data = first(given, "binary_content", "content")
         return _part({"type": "file", "mediaType": given.get("media_type"), "data": data})
     if kind in ("tool-call", "tool-result"):
         named = {"id": given.get("toolCallId"), "name": given.get("toolName")}

@@ -82,7 +82,10 @@ def is_of_responses(result: Any) -> bool:
 
 def take_echo(content: Content, response: Json) -> None:
     """A response of the Responses API repeats all of its request but the input."""
-    echoed = {name: response.get(name) for name in _ECHOED if name not in content.parameters}
+    echoed: Json = {name: response.get(name) for name in _ECHOED if name not in content.parameters}
+    if schema := dig(echoed, "text", "format", "schema_"):  # as OpenAI's Python SDK dumps it
+        wanted = rest(echoed["text"]["format"], "schema_") | {"schema": schema}
+        echoed["text"] = echoed["text"] | {"format": wanted}
     said = content.sections.get("messages")
     text = sections.encode(response.get("instructions"))
     if "system" in content.sections or (said and said.pieces[1:] and text in said.pieces[1]):

@@ -13,7 +13,7 @@ from replaylake.formats.neutral import hidden_history, sections
 from replaylake.formats.neutral.parameters import neutral_parameters
 from replaylake.formats.neutral.sections import Section
 from replaylake.model.records import grade
-from replaylake.model.records.agents import STRANDS
+from replaylake.model.records.agents import borrows
 from replaylake.model.records.facts import NEUTRAL_API, NEUTRAL_OTHER_API, REPLY, Call
 from replaylake.model.records.record import Notes, Progress, Record
 from replaylake.wire import jsontext, values
@@ -110,7 +110,7 @@ def _take_bodies(record: Record, call: Call, parameters: bytes, found: dict[str,
         record.bodies["response"] = [b"%b%b}" % (REPLY_START, found[REPLY].pieces[0])]
     record.opening = found["messages"].opening if "messages" in found else None
     is_partial = _awaits(call, "system") or _awaits(call, "tools")
-    if "messages" not in found or is_partial or str(call.scope).startswith(STRANDS):
+    if "messages" not in found or is_partial or borrows(call):
         # Assembly joins these with what comes in other records or files.
         record.bodies["parameters"] = [parameters]
         record.bodies |= {name: found[name].pieces for name in _GLUE if name in found}

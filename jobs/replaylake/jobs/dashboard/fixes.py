@@ -105,6 +105,10 @@ GAP_FIXES = {
         "The emitter does not tell defaults from values that were sent.",
         "None is needed for OpenAI, whose defaults they are.",
     ),
+    "may_lack_schema": (
+        "The schema of the answer is on the span around the call, which is not with it.",
+        "Export the spans of generateObject and streamObject too.",
+    ),
     "may_lack_media": (
         "The emitter leaves images and files out of a message that also has text.",
         "Use the recorder.",

@@ -1,7 +1,8 @@
 """Completing a call's request from the spans around it.
 
 Strands logs no tools on a call's span. Its agent's span names them, and may define them. Otherwise
-each tool is defined by the span of its execution. The row only points at those records' bodies.
+each tool is defined by the span of its execution. The Vercel AI SDK logs the schema of an answer on
+the span around the call. The row only points at those records' bodies.
 """
 
 from collections import defaultdict
@@ -17,7 +18,12 @@ from replaylake.model.records.merging import listed, piece_of
 STRANDS = "strands"  # starts the scope of its spans
 _DEEPEST = 64  # ends a loop of parents
 _MESSAGES = ',"messages":'
-_LENT = ("system", "tools", "tool")
+SCHEMA = "response_format"
+_LENT = ("system", "tools", "tool", SCHEMA)
+
+
+def borrows(call: Call) -> bool:
+    return str(call.scope).startswith(STRANDS) or grade.MAYBE_SCHEMA in call.replay_gaps
 
 
 def without_mention(record: Facts) -> Facts:
@@ -39,6 +45,8 @@ def without_borrowed(call: Call, own: Collection[int]) -> Call:
             pieces.append(piece)
         elif piece.name == "system":
             lost.add(grade.MISSING_SYSTEM_PROMPT)
+        elif piece.name == SCHEMA:
+            lost.add(grade.MAYBE_SCHEMA)
         else:
             lost.add(grade.MISSING_TOOL_SCHEMAS)
             while piece.name == "tool":  # up to the bracket that closes their list
@@ -52,7 +60,9 @@ def without_borrowed(call: Call, own: Collection[int]) -> Call:
 def complete_requests(rows: list[Facts]) -> list[Facts]:
     """Rows must have their owners: a call reads only what is stored with its day and person."""
     steps = {(row.trace_id, row.event_id): row for row in rows if isinstance(row, Event)}
-    if not any(step.offered_tools or "system" in step.bodies for step in steps.values()):
+    if not any(
+        s.offered_tools or "system" in s.bodies or SCHEMA in s.bodies for s in steps.values()
+    ):
         return rows
 
     def agent_above(row: Facts) -> Event | None:
@@ -69,9 +79,7 @@ def complete_requests(rows: list[Facts]) -> list[Facts]:
         executed[id(agent_above(step))].append(step)
     return [
         _completed(row, agent, executed[id(agent)])
-        if isinstance(row, Call)
-        and str(row.scope).startswith(STRANDS)
-        and (agent := agent_above(row))
+        if isinstance(row, Call) and borrows(row) and (agent := agent_above(row))
         else row
         for row in rows
     ]
@@ -95,6 +103,9 @@ def _completed(call: Call, agent: Event, executed: list[Event]) -> Call:
             found |= {grade.MISSING_TOOL_SCHEMAS, grade.MAYBE_TOOLS}
         else:
             lost.add(grade.MISSING_TOOL_SCHEMAS)
+    if SCHEMA in agent.bodies and _is_with(call, agent):
+        added.append(piece_of("request", f',"{SCHEMA}":', agent, SCHEMA))
+        found.add(grade.MAYBE_SCHEMA)
     edited = {step.record_checksum for step in (agent, *executed) if step.lost_mention}
     if any(piece.record_checksum in edited for piece in added):
         lost.add(grade.MENTION_REMOVED)

@@ -53,6 +53,7 @@ MAYBE_HISTORY = "may_lack_history"
 MAYBE_TOOL_TURNS = "may_lack_tool_turns"
 MAYBE_SYSTEM_PROMPT = "may_lack_system_prompt"
 MAYBE_MEDIA = "may_lack_media"
+MAYBE_SCHEMA = "may_lack_schema"
 JOINED_HISTORY = "joined_history"
 MAYBE_DEFAULTS = "may_lack_default_values"
 UNPAIRED_TOOL_IDS = "unpaired_tool_ids"
@@ -68,6 +69,7 @@ REBUILT_GAPS = frozenset(
         MAYBE_TOOL_TURNS,
         MAYBE_SYSTEM_PROMPT,
         MAYBE_MEDIA,
+        MAYBE_SCHEMA,
         JOINED_HISTORY,
         MAYBE_DEFAULTS,
         UNPAIRED_TOOL_IDS,
