@@ -375,3 +375,16 @@ def test_an_erased_persons_unpaired_result_does_not_become_anothers(local_lake):
     assert local_lake.erase("ann-1002", tenant="default", loose=True).outcome == "erased"
     assert exchanges(local_lake) == {"msg_cy": None}
     assert local_lake.files_holding("Hello ann") == local_lake.faults() == []
+
+
+CITY = {"type": "object", "required": ["city"]}
+
+
+@pytest.mark.parametrize("apart", [CITY, {"function": {"name": "C", "parameters": CITY}}, None])
+def test_langchains_schema_takes_the_place_of_its_class(apart):
+    extra = {"invocation_params": {"response_format": "<class 'app.C'>"}}
+    extra["options"] = {"ls_structured_output_format": {"schema": apart}}
+    run = {"id": "r", "run_type": "llm", "start_time": "2026-03-01T10:00:00Z", "extra": extra}
+    (record,) = read(lines(run | {"inputs": {"messages": [{"role": "user", "content": "Hi"}]}}))
+    assert ("may_lack_schema" in record.facts.replay_gaps) == (apart is None)
+    assert apart is None or record.terms["response_format"]["json_schema"]["schema"] == CITY

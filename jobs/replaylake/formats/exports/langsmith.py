@@ -93,9 +93,19 @@ def _is_answer(made: Any, metadata: Json) -> bool:
     return bool(first(made, "generations", "usage_metadata") or metadata.get("ls_model_type"))
 
 
+def _take_schema(content: Content, schema: Any) -> None:
+    """LangChain logs only the name of the class that it sends, and has its schema apart."""
+    if isinstance(content.parameters.get("response_format"), str) and isinstance(schema, dict):
+        function = as_object(schema.get("function"))  # as older versions have it
+        name = function.get("name") or schema.get("title") or "answer"
+        named = {"name": name, "schema": function.get("parameters") or schema}
+        content.parameters["response_format"] = {"type": "json_schema", "json_schema": named}
+
+
 def _read_call(fields: Fields, kind: str, given: Any, made: Any) -> CallObservation:
     metadata = _metadata(fields)
-    options = as_object(dig(value_of(fields.get("extra")), "invocation_params"))
+    extra = value_of(fields.get("extra"))
+    options = as_object(dig(extra, "invocation_params"))
     content = Content(is_chat=kind == "llm")
     seen = CallObservation(emitter=EMITTER, content=content, error=fields.get("error"))
     seen.gaps = {grade.MAYBE_PARAMETERS}
@@ -104,6 +114,7 @@ def _read_call(fields: Fields, kind: str, given: Any, made: Any) -> CallObservat
         seen.gaps |= {grade.MAYBE_TOOLS, grade.MAYBE_SYSTEM_PROMPT}
     logged.take_options(content, {k: v for k, v in options.items() if k not in _NOT_SENT})
     logged.take_arguments(content, given or None)  # hidden inputs are `{}`
+    _take_schema(content, dig(extra, "options", "ls_structured_output_format", "schema"))
     model = metadata.get("ls_model_name") or content.parameters.get("model")
     content.parameters["model"] = model
     seen.columns = {

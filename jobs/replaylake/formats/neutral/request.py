@@ -65,6 +65,8 @@ def _read_parameters(given: dict[str, Any]) -> _Parameters:
     sampling = [values.or_none(convert, members.get(name)) for name, convert in _SAMPLING.items()]
     is_stored = any(dig(members, *path) for path in _STORED_STATE)
     gaps = held.gaps_of(bool(members.get("previous_response_id")), is_stored, held.is_held(members))
+    if str(members.get("response_format")).startswith("<class "):
+        gaps.add(grade.MAYBE_SCHEMA)
     return _Parameters(members, sections.encode(members), tuple(sampling), gaps)
 
 

@@ -106,8 +106,8 @@ GAP_FIXES = {
         "None is needed for OpenAI, whose defaults they are.",
     ),
     "may_lack_schema": (
-        "The schema of the answer is on the span around the call, which is not with it.",
-        "Export the spans of generateObject and streamObject too.",
+        "The answer had a schema, which was not logged with the call.",
+        "Use the recorder. With the Vercel AI SDK, export all of its spans.",
     ),
     "may_lack_media": (
         "The emitter leaves images and files out of a message that also has text.",
