@@ -286,6 +286,21 @@ def test_claude_codes_logs_and_spans_are_one_call(local_lake):
 
 
 @pytest.mark.slow
+def test_older_strands_loses_openais_cached_count(local_lake):
+    asked = {"gen_ai.system": "strands-agents", "gen_ai.request.model": "openai/large"}
+    asked |= {"gen_ai.usage.input_tokens": 2000, "gen_ai.usage.output_tokens": 9}
+    zeros = {f"gen_ai.usage.cache_{kind}_input_tokens": 0 for kind in ("read", "write")}
+    versions = {}, zeros, {"gen_ai.response.finish_reasons": ["end_turn"]}
+    publish(local_lake, flat("1", provider="openai"))
+    spans = (step(n, "chat", None, asked | own, n) for n, own in enumerate(versions, 1))
+    local_lake.load(otlp(*spans))
+    run_cost(local_lake)
+    rows = local_lake.sql("SELECT unpriced_reason FROM costs ORDER BY call_id")
+    assert [row["unpriced_reason"] for row in rows] == ["no_cache_count", "no_cache_count", None]
+    assert unchanged_by_reprocess(local_lake)
+
+
+@pytest.mark.slow
 def test_a_call_whose_cached_count_was_dropped_has_no_price(local_lake):
     def generate(number, tokens, **usage):
         given = {"operationId": "ai.generateText.doGenerate", "model.provider": "openai.chat"}

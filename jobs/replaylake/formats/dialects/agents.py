@@ -53,6 +53,17 @@ def strands_step_kind(span: Span) -> str | None:
     return next((kind for name, kind in kinds.items() if name in span.attributes), None)
 
 
+def settle_strands_cache(span: Span, seen: CallObservation) -> None:
+    """Versions that log finish reasons leave out a count of none. Older ones lose OpenAI's count,
+    and some write zeros in its place."""
+    counts = seen.columns
+    if "gen_ai.response.finish_reasons" in span.attributes:
+        if counts.get("input_tokens") is not None:
+            logged.fill(seen, {"cache_read_tokens": 0})
+    elif counts.get("cache_read_tokens") == counts.get("cache_write_tokens") == 0:
+        counts["cache_read_tokens"] = counts["cache_write_tokens"] = None
+
+
 def read_strands_step(span: Span, seen: StepObservation) -> None:
     """Keep what its calls' spans leave out. `model.records.agents` gives it to them."""
     found = {}

@@ -166,8 +166,10 @@ def read_call(span: Span, emitter: str) -> CallObservation:
         logged.name_tool_turn(seen, content.sections[REPLY].uses_tools)
     if not span.scope.startswith("opentelemetry.instrumentation.genai.") and emitter == EMITTER:
         seen.gaps.add(grade.MAYBE_TOOLS)
-    if span.scope.startswith(STRANDS) and not agents.has_instructions(content):
-        seen.gaps.add(grade.MAYBE_SYSTEM_PROMPT)
+    if span.scope.startswith(STRANDS):
+        agents.settle_strands_cache(span, seen)
+        if not agents.has_instructions(content):
+            seen.gaps.add(grade.MAYBE_SYSTEM_PROMPT)
     if content.is_chat and _may_be_responses(span, seen.columns):
         seen.gaps.add(grade.MAYBE_HISTORY)
     if span.dropped_attributes:

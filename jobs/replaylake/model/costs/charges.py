@@ -37,9 +37,7 @@ MODEL = """CASE WHEN contains(model_requested, '.' || model_returned) THEN model
                 ELSE coalesce(model_returned, model_requested) END"""
 # OpenAI caches any prompt of 1,024 tokens or more. Some libraries drop its count of them, and any
 # library may write the GenAI conventions, so only those that were checked mean none by no count.
-_LOGS_CACHE_COUNT = (
-    r"opentelemetry\.instrumentation\.genai\.|pydantic.ai|strands|gen_ai$|gcp\.vertex"
-)
+_LOGS_CACHE_COUNT = r"opentelemetry\.instrumentation\.genai\.|pydantic.ai|gen_ai$|gcp\.vertex"
 _LOST_CACHE_COUNT = f"""cache_read_tokens IS NULL AND input_tokens >= 1024 AND output_tokens > 0
     AND provider IN ('openai', 'azure') AND (emitter = 'vercel-ai'
         OR scope = 'openinference.instrumentation.openai_agents'
