@@ -161,7 +161,10 @@ def test_converted_spans_are_graded_again_from_their_payloads(tmp_path, fault):
         untyped_run | {"outputs": {"generations": [[{"text": "Hello"}]], "llm_output": counts}},
     )
     old, fresh = (new_lake(tmp_path, name) for name in ("old", "fresh"))
-    finds_a_gap = mock.patch("replaylake.formats.held.gaps_of", return_value={"held_by_provider"})
+    finds_a_gap = mock.patch(  # in a step whose results are not remembered
+        "replaylake.formats.neutral.request._without_echoes",
+        lambda gaps: gaps | {"held_by_provider"},
+    )
     then, today = (finds_a_gap, nullcontext())[:: 1 if fault == "too strict" else -1]
     with (
         then,
