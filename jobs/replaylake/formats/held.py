@@ -246,6 +246,8 @@ def _in_tool(tool: Any) -> bool:
         return True
     if first(tool, "name", "title", "function", "custom", "toolSpec", "tool_spec"):
         return False
+    if "parameters" in tool:  # a function whose name was not logged
+        return False
     # Gemini and Bedrock have a member for each kind.
     for name, inner in tool.items():
         kind = str(dig(inner, "name")) if name == "systemTool" else _spelt(name)
