@@ -112,6 +112,10 @@ LOSSES = {
         genai(TOOL_CALL, TOOL_RESULT),
         one(chat(gen_ai__tool__definitions='[{"type": "function", "name": "find"}]')),
     ],
+    "missing_schema": [
+        sdk_arguments("messages.parse", output_format="<class 'Order'>"),
+        one(chat(gen_ai__request__response_format="<class 'app.Order'>")),
+    ],
     "missing_system_prompt": [anthropic_through_litellm(prompt_tokens=900)],
     "held_by_provider": [
         sdk_arguments(input=[{"type": "item_reference", "id": "msg_1"}]),
@@ -153,7 +157,6 @@ def test_a_loss_is_named(gap, dump):
         responses(QUESTION),
         responses(QUESTION, tokens=9000, gen_ai__tool__definitions='[{"type": "web_search"}]'),
         responses({"type": "uri", "uri": "https://example.com/a.png"}, tokens=900),
-        sdk_arguments("messages.parse", output_format="<class 'Order'>"),
         langfuse(input="A prompt as plain text"),
         one(OPENINFERENCE | FLAT | {"input.value": '{"model": "small", "messages": [{"ro'}),
         one(

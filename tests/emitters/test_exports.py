@@ -386,5 +386,5 @@ def test_langchains_schema_takes_the_place_of_its_class(apart):
     extra["options"] = {"ls_structured_output_format": {"schema": apart}}
     run = {"id": "r", "run_type": "llm", "start_time": "2026-03-01T10:00:00Z", "extra": extra}
     (record,) = read(lines(run | {"inputs": {"messages": [{"role": "user", "content": "Hi"}]}}))
-    assert ("may_lack_schema" in record.facts.replay_gaps) == (apart is None)
+    assert ("missing_schema" in record.facts.replay_gaps) == (apart is None)
     assert apart is None or record.terms["response_format"]["json_schema"]["schema"] == CITY

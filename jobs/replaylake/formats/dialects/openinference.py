@@ -170,7 +170,9 @@ def _is_secret(name: str) -> bool:
 def _read_flattened_request(span: Span, seen: CallObservation, content: Content) -> None:
     seen.gaps = {grade.MAYBE_PARAMETERS, grade.MAYBE_BLOCK_OPTIONS}
     given = span.get("input.value")
-    is_cut = isinstance(given, str) and given.startswith("{") and parsed(given) is None
+    arguments = parsed(given) if isinstance(given, str) and given.startswith("{") else {}
+    is_cut = arguments is None
+    seen.gaps |= losses.of_schema(arguments or {})
     if looks_cut(span, "llm.input_messages.", len(given) if is_cut else None):
         seen.gaps.add(grade.TRUNCATED)
     if span.dropped_attributes:

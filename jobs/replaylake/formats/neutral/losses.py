@@ -30,6 +30,7 @@ _find_marks = BytesAhoCorasick(_TEXTS).find_matches_as_indexes
 _find_some_marks = BytesAhoCorasick(_TEXTS, MatchKind.LeftmostFirst).find_matches_as_indexes
 _WHOLE_VALUES = {mark[1:-1].decode(): gap for mark, gap in _MARKS if mark.startswith(b'"')}
 _MEDIA = ("image", "document", "audio", "video", "file", "blob", "uri", "binary")
+_SCHEMAS = ("response_format", "output_format", "text_format", "response_schema", "response_model")
 _ONLY_DESCRIBES = {
     *("type", "modality", "mime_type", "media_type", "format"),
     *("filename", "title", "detail", "cache_control"),
@@ -46,6 +47,12 @@ def placeholder(value: Any) -> str | None:
     """The gap that a value stands for, if it is nothing but a mark."""
     is_short = isinstance(value, str) and len(value) < 64
     return _WHOLE_VALUES.get(value.strip('"')) if is_short else None
+
+
+def of_schema(arguments: dict[str, Any]) -> set[str]:
+    """An SDK takes a class and sends its schema. A log may have only the class's name."""
+    is_lost = any(str(arguments.get(name)).startswith("<class ") for name in _SCHEMAS)
+    return {grade.MISSING_SCHEMA} if is_lost else set()
 
 
 def lost_from(part: Any) -> set[str]:

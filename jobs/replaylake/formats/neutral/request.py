@@ -9,7 +9,7 @@ from xxhash import xxh3_128_digest
 
 from replaylake.formats import held
 from replaylake.formats.memory import remembered
-from replaylake.formats.neutral import hidden_history, sections
+from replaylake.formats.neutral import hidden_history, losses, sections
 from replaylake.formats.neutral.parameters import neutral_parameters
 from replaylake.formats.neutral.sections import Section
 from replaylake.model.records import grade
@@ -65,8 +65,7 @@ def _read_parameters(given: dict[str, Any]) -> _Parameters:
     sampling = [values.or_none(convert, members.get(name)) for name, convert in _SAMPLING.items()]
     is_stored = any(dig(members, *path) for path in _STORED_STATE)
     gaps = held.gaps_of(bool(members.get("previous_response_id")), is_stored, held.is_held(members))
-    if str(members.get("response_format")).startswith("<class "):
-        gaps.add(grade.MAYBE_SCHEMA)
+    gaps |= losses.of_schema(members)
     return _Parameters(members, sections.encode(members), tuple(sampling), gaps)
 
 

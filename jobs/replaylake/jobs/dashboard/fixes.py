@@ -32,6 +32,10 @@ GAP_FIXES = {
         "Tools were called, and their definitions were not logged.",
         "Add `opentelemetry-instrumentation-genai-*` or OpenInference.",
     ),
+    "missing_schema": (
+        "The answer had a schema, and only the name of its class was logged.",
+        "Use the recorder.",
+    ),
     "missing_system_prompt": (
         "The gateway dropped the system prompt.",
         "Send `system` as a string, or instrument the application too.",
@@ -106,8 +110,8 @@ GAP_FIXES = {
         "None is needed for OpenAI, whose defaults they are.",
     ),
     "may_lack_schema": (
-        "The answer had a schema, which was not logged with the call.",
-        "Use the recorder. With the Vercel AI SDK, export all of its spans.",
+        "The span that has the answer's schema has not come, or has expired.",
+        "Export all of the Vercel AI SDK's spans.",
     ),
     "may_lack_media": (
         "The emitter leaves images and files out of a message that also has text.",

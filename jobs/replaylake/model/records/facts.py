@@ -12,7 +12,7 @@ DEFAULT_TENANT = "default"
 NATIVE = "native"
 # Raise it when readers or joins would give a stored record another row: `doctor` then asks for a
 # `reprocess`. Rows of format 1 have none.
-READER_VERSION = 3
+READER_VERSION = 4
 # The `api` of a request that was put together from an emitter's fields. docs/neutral.md has it.
 NEUTRAL_API = "neutral.chat"
 NEUTRAL_OTHER_API = "neutral.other"  # the same shape, but no conversation: embeddings, say

@@ -13,6 +13,7 @@ DROPPED_ATTRIBUTES = "dropped_attributes"
 MISSING_MESSAGES = "missing_messages"
 MISSING_MEDIA = "missing_media"
 MISSING_TOOL_SCHEMAS = "missing_tool_schemas"
+MISSING_SCHEMA = "missing_schema"
 MISSING_SYSTEM_PROMPT = "missing_system_prompt"
 MISSING_BLOB = "missing_blob"
 HASH_MISMATCH = "hash_mismatch"
@@ -33,6 +34,7 @@ INCOMPLETE_GAPS = frozenset(
         MISSING_MESSAGES,
         MISSING_MEDIA,
         MISSING_TOOL_SCHEMAS,
+        MISSING_SCHEMA,
         MISSING_SYSTEM_PROMPT,
         MISSING_BLOB,
         HASH_MISMATCH,
