@@ -6,7 +6,7 @@ import pytest
 
 from replaylake.capture.masking import Mask
 from replaylake.errors import UsageError
-from replaylake.formats import credentials, dump
+from replaylake.formats import credentials
 from replaylake.ingest.removal.mentions import Mentions
 from replaylake.lake.policy import parse_policy
 from replaylake.model.prices.book import PriceBook
@@ -35,11 +35,11 @@ def test_each_fuzz_target_holds_for_its_seeds(name):
 
 
 def test_a_fault_in_a_reader_costs_one_record_until_it_is_mended(local_lake, monkeypatch):
-    def faulty(data, now):
-        return {}["secret"] if b'"c2"' in data else None
+    def faulty(record, call):
+        return {}["secret"] if call.call_id == "c2" else None
 
     with monkeypatch.context() as patch:
-        patch.setattr(dump, "read_usual", faulty)
+        patch.setattr("replaylake.formats.native.call.take_billing_signs", faulty)
         local_lake.load(call("c1"), call("c2"), call("c3"))
     (row,) = local_lake.rows("quarantine")
     assert (row["cause"], row["line"]) == ("reader_failed", 2)

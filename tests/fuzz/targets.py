@@ -19,7 +19,7 @@ from replaylake.formats.dump import Dump
 from replaylake.formats.history import History
 from replaylake.formats.neutral.request import READERS, take_upload
 from replaylake.formats.observation import Settings, take_logged_request
-from replaylake.ingest.reading import _stage
+from replaylake.ingest.reading import _add_keyed_fields, _stage
 from replaylake.ingest.removal.mentions import Mentions, is_json
 from replaylake.ingest.staging import Quarantined, Staged
 from replaylake.jobs.erase.scan.text import Needles
@@ -60,6 +60,7 @@ def records(data):
         assert getattr(finding, "cause", None) != "reader_failed", finding.detail
         if isinstance(finding, Record) and finding.request:
             assert b"".join(finding.bodies["request"]) == finding.request
+        _add_keyed_fields(KEY, [finding])
         staged = _stage(_CONTEXT, _NO_PAYLOADS, finding, "s", "f", document.line, document.data)
         if facts := msgspec.msgpack.decode(msgspec.msgpack.encode(staged), type=Staged).facts:
             facts.tenant_id = facts.tenant_id or "default"

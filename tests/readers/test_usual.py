@@ -7,8 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec import structs
 
-from replaylake.formats.dump import read_document
-from replaylake.formats.framing import Document
+from replaylake.formats.dump import Dump
 from replaylake.formats.native.usual import read_usual
 from replaylake.formats.neutral import sections
 from replaylake.formats.observation import Settings
@@ -79,13 +78,13 @@ def changes(usual_values):
 
 def read(line):
     """Without the records' `progress`, which depends on what was read before."""
-    found = [finding for _, finding in read_document(Document(line, 1, 0), Settings(NOW))]
+    found = [finding for _, finding in Dump([line], Settings(NOW))]
     return [structs.replace(f, progress=None) if isinstance(f, Record) else f for f in found]
 
 
 def read_generally(line):
     with (
-        mock.patch("replaylake.formats.dump.read_usual", return_value=None),
+        mock.patch("replaylake.formats.dump.read_usual", lambda lines, _: [None] * len(lines)),
         mock.patch("replaylake.formats.dump.read_plain_traces", return_value=None),
         mock.patch("replaylake.formats.bodies.read_usual_response", return_value=None),
     ):
@@ -112,7 +111,7 @@ def test_the_recorders_records_are_usual():
         latency_ms=12.5,
     )
 
-    assert read_usual(json.dumps(recorded).encode(), NOW)
+    assert all(read_usual([json.dumps(recorded).encode()], NOW))
     assert read_usual_response(json.dumps(answer()).encode())
 
 

@@ -23,6 +23,7 @@ from replaylake.formats.observation import Settings
 from replaylake.formats.otlp import binary
 from replaylake.formats.otlp.requests import read_otlp, read_plain_traces, read_request
 from replaylake.model.records.record import Finding, Ignored, Rejection
+from replaylake.runtime.batching import batched
 from replaylake.wire import jsontext, limits
 from replaylake.wire.limits import READER_FAULTS, DamagedFileError
 
@@ -39,6 +40,8 @@ FORMATS: tuple[Format, ...] = (
     read_langsmith,
     claude_code.read_index,
 )
+BLOCK_BYTES = 1 << 20  # of documents that go through each step together
+_FINDING_BYTES = 12 << 10
 _HEAD_BYTES = 1 << 16
 
 _NOT_RECOGNISED = ("invalid_json", "not_utf8", "unknown_format")
@@ -76,6 +79,7 @@ class Dump:
         self._stripe = stripe
         self._is_known = False  # until then every reader looks at every document
         self._line = 1
+        self._damage: DamagedFileError | None = None
 
     def __iter__(self) -> Iterator[Found]:
         try:
@@ -96,12 +100,23 @@ class Dump:
             documents = tabular.rows
         elif cloudwatch.is_export(head):
             documents = cloudwatch.exported_events
-        for count, document in enumerate(documents(chunks)):
-            self._line = document.line
-            if count > limits.EXPANSION_FREE_RECORDS and count > self.content.stored_bytes:
-                raise DamagedFileError("expansion_limit", "the file has more records than bytes")
-            if not self._is_known or self._stripe.has(document):
-                yield from read(document, self._settings)
+        for block in batched(self._to_read(documents(chunks)), BLOCK_BYTES, weight):
+            yield from _usual_first(block, read, self._settings)
+        if self._damage:
+            raise self._damage
+
+    def _to_read(self, documents: Iterable[Document]) -> Iterator[Document]:
+        """Damage ends them without an error, so that those before it are read."""
+        try:
+            for count, document in enumerate(documents):
+                self._line = document.line
+                if count > limits.EXPANSION_FREE_RECORDS and count > self.content.stored_bytes:
+                    detail = "the file has more records than bytes"
+                    raise DamagedFileError("expansion_limit", detail)
+                if not self._is_known or self._stripe.has(document):
+                    yield document
+        except DamagedFileError as error:
+            self._damage = error
 
     def _in_a_known_format(self, findings: Iterator[Found]) -> Iterator[Found]:
         """Hold back faults at the start: a file with nothing else gets one message, not many."""
@@ -174,13 +189,30 @@ def read_document(document: Document, settings: Settings) -> list[Found]:
     messages = cloudwatch.messages(document.data, is_mapped) if document.data else None
     if messages is None:
         return _read_line(document, settings)
-    found: list[Found] = []
-    for message in messages:
-        part = Document(message, document.line, document.end)
-        found += (
-            [(part, Ignored())] if cloudwatch.is_notice(message) else _read_line(part, settings)
-        )
-    return found
+    parts = [Document(message, document.line, document.end) for message in messages]
+    return list(_usual_first(parts, _read_message, settings))
+
+
+def weight(document: Document) -> int:
+    return len(document.data or b"") + _FINDING_BYTES
+
+
+def _usual_first(
+    documents: list[Document],
+    read_other: Callable[[Document, Settings], list[Found]],
+    settings: Settings,
+) -> Iterator[Found]:
+    usual = read_usual([None if d.fault else d.data for d in documents], settings.now)
+    for document, record in zip(documents, usual, strict=True):
+        if record:
+            yield document, record
+        else:
+            yield from read_other(document, settings)
+
+
+def _read_message(message: Document, settings: Settings) -> list[Found]:
+    is_notice = cloudwatch.is_notice(message.data or b"")
+    return [(message, Ignored())] if is_notice else _read_line(message, settings)
 
 
 def _read_line(document: Document, settings: Settings) -> list[Found]:
@@ -245,8 +277,6 @@ def _read_json(data: bytes | None, settings: Settings) -> list[Finding]:
             return findings
         if not data.isascii():
             jsontext.to_text(data)  # msgspec does not check the text that it passes over
-        if record := read_usual(data, settings.now):
-            return [record]
         members = jsontext.members(data) or {}
         for read in FORMATS:
             if (findings := read(members, settings)) is not None:

@@ -11,7 +11,7 @@ from msgspec import structs
 from xxhash import xxh3_128
 
 from replaylake.formats.credentials import scrub_record
-from replaylake.formats.dump import WHOLE, Dump, Found, Stripe, read_document
+from replaylake.formats.dump import BLOCK_BYTES, WHOLE, Dump, Stripe, read_document, weight
 from replaylake.formats.framing import Document
 from replaylake.formats.prompts import note_prompt
 from replaylake.ingest.ingestion import ReadContext
@@ -20,6 +20,7 @@ from replaylake.ingest.ready.making import make_ready
 from replaylake.ingest.sources import SourceFile
 from replaylake.ingest.staging import Quarantined, Segment, Staged, Stager
 from replaylake.lake.ids import canonical_id
+from replaylake.lake.key import Key
 from replaylake.lake.tables.files import DataFile
 from replaylake.lake.tables.rows import from_arrow
 from replaylake.lake.tables.scan import find_rows, read_groups
@@ -34,8 +35,6 @@ from replaylake.runtime.workers import Advance
 _PREFETCHED_FILES = 16
 _PREFETCHED_BYTES = 1 << 20
 _ADVANCE_BYTES = 4 << 20
-_BLOCK_BYTES = 1 << 20
-_FINDING_BYTES = 12 << 10
 
 
 @dataclass(frozen=True)
@@ -106,6 +105,7 @@ def read_quarantine(
                 continue
             settings = context.settings.for_file(row.file)
             for _, finding in read_document(Document(row.raw, row.line, 0), settings):
+                _add_keyed_fields(context.key, [finding])
                 staged = _stage(context, stager, finding, row.source, row.file, row.line, None)
                 staged.retried = structs.replace(row, raw=None), stager.put({"raw": [row.raw]})
                 stager.add(staged)
@@ -134,8 +134,9 @@ class _DumpReader:
         settings = self.context.settings.for_file(self.file.label, self.file.entry.modified)
         dump = Dump(hashed, structs.replace(settings, stream=partial(_again, self.file)), stripe)
         try:
-            # One kind of work for a while suits the processor's caches: it is a fifth faster.
-            for block in batched(dump, _BLOCK_BYTES, _weight):
+            # One kind of work for a while suits the processor's caches.
+            for block in batched(dump, BLOCK_BYTES, lambda found: weight(found[0])):
+                _add_keyed_fields(self.context.key, [finding for _, finding in block])
                 for document, finding in block:
                     self._take(document, finding)
         except _SourceError as error:
@@ -165,6 +166,7 @@ class _DumpReader:
             self.result.still_bad.add(staged.facts.id)
         self.stager.add(staged)
         if isinstance(finding, Rejection) and (named := finding.context):
+            _add_keyed_fields(self.context.key, [named])
             aside = _stage(self.context, self.stager, named, file.source, file.label, 0, None)
             aside.input, aside.is_aside = self.number, True
             self.stager.add(aside)
@@ -191,10 +193,6 @@ def _again(file: SourceFile) -> Iterator[bytes]:
         raise _SourceError(error) from None
 
 
-def _weight(found: Found) -> int:
-    return len(found[0].data or b"") + _FINDING_BYTES
-
-
 def _is_mended(row: Quarantined, document: Document, finding: Finding) -> bool:
     """Whether this line is the quarantined one, since finished by its writer or put right."""
     if row.raw is None or document.data is None or row.cause == "conflict":
@@ -210,6 +208,13 @@ def _is_mended(row: Quarantined, document: Document, finding: Finding) -> bool:
     )
 
 
+def _add_keyed_fields(key: Key, findings: list[Finding]) -> None:
+    records = [finding for finding in findings if isinstance(finding, Record)]
+    for step in (pseudonymise, note_prompt):
+        for record in records:
+            step(record, key)
+
+
 def _stage(
     context: ReadContext,
     stager: Stager,
@@ -220,11 +225,9 @@ def _stage(
     raw: bytes | None,
 ) -> Staged:
     if isinstance(finding, Record):
-        user = pseudonymise(finding, context.key)
-        note_prompt(finding, context.key)
         finding.facts.source, finding.facts.reader_version = source, READER_VERSION
         slot = stager.put(finding.bodies, finding.opening, (), finding.request, finding.progress)
-        return Staged(finding.facts, slot, user=user)
+        return Staged(finding.facts, slot, user=finding.people.user_tokens)
     if not isinstance(finding, Rejection):
         return Staged(None)
     raw = finding.raw or raw

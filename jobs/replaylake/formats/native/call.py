@@ -136,7 +136,11 @@ def read_call(envelope: Envelope) -> Record:
     request, response = envelope.body("request"), envelope.body("response")
     record, call, request_name = describe_call(envelope, envelope.digest(request, response))
     vendors = _vendors_usage(call, envelope) if "usage" in envelope.left_over else None
-    take_bodies(record, call, request, response, request_name, vendors)
+    if request:
+        take_request(record, call, request)
+    if response:
+        take_response(record, call, response)
+    settle_bodies(record, call, request, response, request_name, vendors)
     if request and any(request_name):
         envelope.left_over += [
             n for n in ("request_sha256", "request_ref") if n in envelope.members
@@ -163,7 +167,7 @@ def describe_call(envelope: Envelope, digest: bytes) -> tuple[Record, Call, _Bod
     return Record(call, people), call, request_name
 
 
-def take_bodies(
+def settle_bodies(
     record: Record,
     call: Call,
     request: bytes | None,
@@ -171,12 +175,9 @@ def take_bodies(
     request_name: _BodyName = (None, None),
     vendors_usage: dict[str, Any] | None = None,
 ) -> None:
-    if request:
-        take_request(record, call, request)
-    else:
+    """After the call has taken those that it has."""
+    if not request:
         grade.regrade(call, add=[grade.NO_CONTENT])
-    if response:
-        take_response(record, call, response)
     for name, value in vendors_usage.items() if vendors_usage else ():
         if getattr(call, name) in (None, ()):
             setattr(call, name, value)

@@ -18,16 +18,12 @@ from replaylake.model.records.facts import (
 from replaylake.model.records.record import Record
 
 
-def pseudonymise(record: Record, key: Key) -> tuple[str, ...]:
-    """With no tenant yet, tokens stay unbound until the trace supplies one.
-
-    Gives the user's `unbound_tokens`.
-    """
+def pseudonymise(record: Record, key: Key) -> None:
+    """With no tenant yet, tokens stay unbound until the trace supplies one."""
     facts, people = record.facts, record.people
-    unbound: tuple[str, ...] = ()
     if people.user is not None:
         subject, facts.subject_is_email, unbound = _user(key.secret, facts.tenant_id, people.user)
-        facts.subject = subject
+        facts.subject, people.user_tokens = subject, unbound
         if _may_change_tenant(facts):
             facts.portable_subject = _masked(key.secret, subject, unbound[0])
     if people.session is not None:
@@ -43,7 +39,6 @@ def pseudonymise(record: Record, key: Key) -> tuple[str, ...]:
             facts.actor = actor
         elif isinstance(facts, Call) and facts.outcome:
             facts.outcome.by = actor
-    return unbound
 
 
 def author_of(record: Facts) -> str | None:

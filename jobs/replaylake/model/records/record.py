@@ -18,6 +18,7 @@ class People(Struct, gc=False):
     session: str | None = None
     actor: str | None = None
     trace_is_session: bool = False  # then the trace id is one of these
+    user_tokens: tuple[str, ...] = ()  # `unbound_tokens`, once the record is pseudonymised
 
 
 class Notes(Struct, gc=False):
