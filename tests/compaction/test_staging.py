@@ -23,9 +23,10 @@ def conversation(name):
         yield {"model": "small", "messages": [*messages], "system": SYSTEM_PROMPT}
 
 
+@pytest.mark.parametrize("is_mixed", [False, True])
 @pytest.mark.parametrize("segment_records", [5, 1000])
 def test_a_request_that_continues_another_is_stored_as_if_alone(
-    local_lake, monkeypatch, segment_records
+    local_lake, monkeypatch, segment_records, is_mixed
 ):
     monkeypatch.setattr(staging, "SEGMENT_RECORDS", segment_records)
     in_turns = zip(conversation("Ann"), conversation("Bo"), strict=True)
@@ -39,6 +40,8 @@ def test_a_request_that_continues_another_is_stored_as_if_alone(
         ]
         lines = [json.dumps(record, separators=(",", ":")).encode() for record in records]
         lines[6] = lines[6].replace(b'"acme"', b"[]")  # so the conversation has a gap
+        if is_mixed:  # these are staged first, but are not usual and so are read last
+            lines = [b'{"note":1,' + line[1:] for line in lines[10:]] + lines[:10]
         lake.load(*lines)
 
     def stored(lake):

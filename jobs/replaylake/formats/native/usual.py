@@ -113,7 +113,7 @@ def _decoded(data: bytes, now: datetime) -> tuple[_Usual, datetime] | None:
         ts = values.event_time(usual.ts, now)
     except (ValueError, RecursionError):
         return None
-    return ts and (usual, ts)
+    return (usual, ts) if ts else None
 
 
 def _start(usual: _Usual, ts: datetime) -> _Started | None:

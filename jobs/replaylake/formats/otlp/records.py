@@ -55,6 +55,9 @@ class Sighting(Struct, gc=False):
     as_delivered: Span
     seen: Observation | None  # None: no dialect reads it
     in_events: Json  # the attributes that its events came with
+    origin: Origin | None = None
+    position: int = 0  # of a message, among its call's at that moment
+    record: Record | None = None
 
 
 def look_at(span: Span) -> Sighting:
@@ -63,43 +66,59 @@ def look_at(span: Span) -> Sighting:
     return Sighting(span, as_delivered, sight(span), in_events)
 
 
-def to_finding(
-    sighting: Sighting, resource: Resource, settings: Settings, repeats: Counter[Any]
-) -> Record | None:
-    """None if no dialect reads the span.
+def to_finding(span: Span, resource: Resource, settings: Settings) -> Record | None:
+    """None if no dialect reads the span. A dump's spans take each of these steps together."""
+    return finish(resource, describe(resource, place(resource, settings, Counter(), look_at(span))))
 
-    `repeats` counts, within one export request, the logs that nothing else tells apart.
-    """
-    span, as_delivered, seen = sighting.span, sighting.as_delivered, sighting.seen
-    if seen is None:
-        return None
-    digest, delivered = _digest(as_delivered, resource), as_delivered.attributes
-    # A dialect may move an event's attributes to the span, and take them there.
-    if in_events := sighting.in_events:
-        stayed = _of_events(span)
-        delivered = {name: v for name, v in in_events.items() if name not in stayed} | delivered
-    if isinstance(seen, MessageObservation):
+
+def place(
+    resource: Resource, settings: Settings, repeats: Counter[Any], sighting: Sighting
+) -> Sighting:
+    """`repeats` counts, within one export request, the logs that nothing else tells apart."""
+    if sighting.seen is None:
+        return sighting
+    span, digest = sighting.span, _digest(sighting.as_delivered, resource)
+    if isinstance(sighting.seen, MessageObservation):
         if not (span.trace_id and span.span_id):
             raise UnfitError("a message needs the ids of its call's span")
         repeats.update([digest, moment := (span.span_id, span.start // 1000)])
         digest = xxh3_128(b"%b%d" % (digest, repeats[digest])).digest()
-        origin = _origin(as_delivered, resource, settings, digest)
-        record = message_record(origin, seen, position=repeats[moment])
-        extra = extra_body(span, delivered, resource.text, record) if span.attributes else []
-        return observation.finish(record, extra)
-    origin = _origin(as_delivered, resource, settings, digest)
-    if isinstance(seen, CallObservation):
+        sighting.position = repeats[moment]
+    sighting.origin = _origin(sighting.as_delivered, resource, settings, digest)
+    return sighting
+
+
+def describe(resource: Resource, sighting: Sighting) -> Sighting:
+    span, as_delivered, seen = sighting.span, sighting.as_delivered, sighting.seen
+    if seen is None or (origin := sighting.origin) is None:
+        return sighting
+    if isinstance(seen, MessageObservation):
+        sighting.record = message_record(origin, seen, sighting.position)
+    elif isinstance(seen, CallObservation):
         seen.columns = resource.columns | {k: v for k, v in seen.columns.items() if v is not None}
         seen.columns |= whereabouts(as_delivered)
         seen.error = seen.error or as_delivered.error
-        record = observation.call_record(origin, seen)
+        record = sighting.record = observation.call_record(origin, seen)
         # A value that did not fit its column is kept where it was.
         for name, value in as_delivered.attributes.items() if record.facts.unparsed_fields else ():
             if len(str(value)) < 4096 and not is_flattened(name):
                 span.attributes[name] = value
     else:
         seen.failed |= bool(span.error)
-        record = observation.step_record(origin, seen)
+        sighting.record = observation.step_record(origin, seen)
+    return sighting
+
+
+def finish(resource: Resource, sighting: Sighting) -> Record | None:
+    span, delivered, record = sighting.span, sighting.as_delivered.attributes, sighting.record
+    if record is None:
+        return None
+    if isinstance(sighting.seen, MessageObservation) and not span.attributes:
+        return observation.finish(record, [])
+    # A dialect may move an event's attributes to the span, and take them there.
+    if in_events := sighting.in_events:
+        stayed = _of_events(span)
+        delivered = {name: v for name, v in in_events.items() if name not in stayed} | delivered
     return observation.finish(record, extra_body(span, delivered, resource.text, record))
 
 

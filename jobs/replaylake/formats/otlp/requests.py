@@ -15,9 +15,11 @@ from replaylake.formats.otlp import unread
 from replaylake.formats.otlp.records import (
     Resource,
     Sighting,
+    describe,
+    finish,
     look_at,
+    place,
     to_context,
-    to_finding,
     with_owner,
 )
 from replaylake.formats.otlp.span import Json, Span, read_attributes, read_log, read_span
@@ -91,9 +93,11 @@ def _read_resource(
         if signal.read is None:
             yield from (Ignored() for _ in items)
             continue
-        # One kind of work for a while suits the processor's caches: it is an eighth faster.
+        # One kind of work for a while suits the processor's caches: it is a fifth faster.
         spans = _each(partial(_read_item, signal.read, scope), items)
-        found = _each(partial(_judge, resource, settings, repeats), _each(look_at, spans))
+        placed = _each(partial(place, resource, settings, repeats), _each(look_at, spans))
+        described = _each(partial(describe, resource), placed)
+        found = _each(partial(_judge, resource, settings), described)
         for position, (item, finding) in enumerate(zip(items, found, strict=True), 1):
             if isinstance(finding, Rejection):
                 # Alone in a request of its own, so that nobody else's text is kept with it.
@@ -123,10 +127,8 @@ def _read_item(read: Callable[[Json, str], Span], scope: Json, item: Json) -> Sp
     return span
 
 
-def _judge(
-    resource: Resource, settings: Settings, repeats: Counter[Any], sighting: Sighting
-) -> Finding:
-    if record := to_finding(sighting, resource, settings, repeats):
+def _judge(resource: Resource, settings: Settings, sighting: Sighting) -> Finding:
+    if record := finish(resource, sighting):
         return record
     context = to_context(sighting.span, resource, settings)
     if not unread.looks_like_a_call(sighting.span):

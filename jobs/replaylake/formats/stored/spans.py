@@ -1,13 +1,12 @@
 """Rebuilding a span from its `extra` body, and the attributes that went elsewhere."""
 
-from collections import Counter
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from replaylake.formats.neutral.sections import encode
 from replaylake.formats.observation import Settings
-from replaylake.formats.otlp.records import Resource, look_at, to_finding
+from replaylake.formats.otlp.records import Resource, to_finding
 from replaylake.formats.otlp.span import Json, Span
 from replaylake.formats.stored.content import Stored
 from replaylake.model.records.facts import FRAGMENTS, REPLY, Call, Event
@@ -85,7 +84,7 @@ def read_span(stored: Stored, settings: Settings) -> Record | None:
         links=extra.get("links") or [],
     )
     resource = Resource(extra.get("resource") or {})
-    found = to_finding(look_at(span), resource, settings, Counter())
+    found = to_finding(span, resource, settings)
     if (
         found and is_call and found.facts.emitter == _GENAI
     ):  # its own dialect knew it by its content
