@@ -56,8 +56,8 @@ class History(Generic[T]):
         request = _continued(last, body) if last else None
         request = request or self._from_template(body) or self._parse_whole(body)
         split = request.split
-        # The opening may take two messages. And only an object cannot go on, as 1 does in 12.
-        if len(split.messages) >= 2 and split.pieces[split.messages.stop - 1].endswith(b"}"):
+        # Few requests of one turn are continued. Only an object cannot go on, as 1 does in 12.
+        if len(split.messages) > 2 and split.pieces[split.messages.stop - 1].endswith(b"}"):
             self._latest.put(conversation, request, len(body))
         return request.template.description, split, request.names_held_content, request.progress
 

@@ -88,7 +88,8 @@ def read_usual(lines: Sequence[bytes | None], now: datetime) -> list[Record | No
     """
     try:
         decoded = [_decoded(line, now) if line else None for line in lines]
-        started = [usual and _start(*usual) for usual in decoded]
+        shaped = [each and _shaped(*each) for each in decoded]
+        started = [each and _start(*each) for each in shaped]
         calls = list(filter(None, started))
         for record, call, request, _, _ in calls:
             if request:
@@ -116,7 +117,7 @@ def _decoded(data: bytes, now: datetime) -> tuple[_Usual, datetime] | None:
     return (usual, ts) if ts else None
 
 
-def _start(usual: _Usual, ts: datetime) -> _Started | None:
+def _shaped(usual: _Usual, ts: datetime) -> tuple[_Usual, datetime, _Shape, tuple[Any, ...]] | None:
     fields, otel = structs.astuple(usual), usual.otel or {}
     rest = b"\0".join(fields[_REST])
     if len(rest) > _LONGEST_REST:
@@ -126,9 +127,11 @@ def _start(usual: _Usual, ts: datetime) -> _Started | None:
         return None
     own = shape.own_values(fields)
     ids = (*own[: shape.id_count], *otel.values())
-    if not ("".join(ids).isprintable() and all(map(str.strip, ids))):
-        return None
+    are_plain = "".join(ids).isprintable() and all(map(str.strip, ids))
+    return (usual, ts, shape, own) if are_plain else None
 
+
+def _start(usual: _Usual, ts: datetime, shape: _Shape, own: tuple[Any, ...]) -> _Started:
     request, response = body_of(usual.request), body_of(usual.response)
     given = shape.values.copy()
     given.update(zip(shape.own_names, own, strict=False))
@@ -146,7 +149,7 @@ def _start(usual: _Usual, ts: datetime) -> _Started | None:
         step=None if usual.step is UNSET else usual.step,
         latency_ms=None if usual.latency_ms is UNSET else float(usual.latency_ms),
     )
-    if otel:
+    if otel := usual.otel:
         call.otel_trace_id, call.otel_span_id = otel.get("trace_id"), otel.get("span_id")
     record = Record(call, People(usual.user_ref or None, usual.session_id or None))
     return record, call, request, response, shape.extra
