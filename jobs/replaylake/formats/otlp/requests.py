@@ -93,7 +93,7 @@ def _read_resource(
         if signal.read is None:
             yield from (Ignored() for _ in items)
             continue
-        # One kind of work for a while suits the processor's caches: it is a fifth faster.
+        # One kind of work for a while suits the processor's caches.
         spans = _each(partial(_read_item, signal.read, scope), items)
         placed = _each(partial(place, resource, settings, repeats), _each(look_at, spans))
         described = _each(partial(describe, resource), placed)
