@@ -60,7 +60,7 @@ def records(data):
         assert getattr(finding, "cause", None) != "reader_failed", finding.detail
         if isinstance(finding, Record) and finding.request:
             assert b"".join(finding.bodies["request"]) == finding.request
-        _add_keyed_fields(KEY, [finding])
+        _add_keyed_fields(_CONTEXT.key, [finding])
         staged = _stage(_CONTEXT, _NO_PAYLOADS, finding, "s", "f", document.line, document.data)
         if facts := msgspec.msgpack.decode(msgspec.msgpack.encode(staged), type=Staged).facts:
             facts.tenant_id = facts.tenant_id or "default"
