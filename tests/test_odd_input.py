@@ -22,6 +22,7 @@ from tests.prices.test_litellm_import import entry
 from tests.readers.test_dump import read
 from tests.support.emitters import TRACE, bedrock, chat, otlp, span
 from tests.support.lakes import KEY, NOW
+from tests.support.paths import PROJECT
 from tests.support.prices import model, snapshot
 from tests.support.records import call, lines
 
@@ -29,7 +30,8 @@ from tests.support.records import call, lines
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name, (_, seeds, _) in TARGETS.items() if seeds])
 def test_each_fuzz_target_holds_for_its_seeds(name):
-    target, examples, _ = TARGETS[name]
+    target, examples, package = TARGETS[name]
+    assert not package or any(PROJECT.glob(f"jobs/replaylake/{package}*"))  # or nothing guides it
     for example in examples:
         target(example)
 

@@ -220,17 +220,17 @@ def replay(data):
 
 # Each with its seeds, and the code whose coverage guides the fuzzer.
 TARGETS = {
-    "records": (records, seeds.RECORDS, "readers"),
-    "containers": (containers, seeds.CONTAINERS, "readers"),
+    "records": (records, seeds.RECORDS, "formats"),
+    "containers": (containers, seeds.CONTAINERS, "formats"),
     "compact": (compact, [b"a seed"], None),
     "jobs": (jobs, [], None),  # too slow for CI
-    "bodies": (bodies, seeds.BODIES + seeds.each(*seeds.RESPONSES, seeds.PARTS), "readers"),
-    "history": (history, seeds.GROWING, "readers"),
-    "scrubbing": (scrubbing, seeds.ENVELOPES, "readers/credentials"),
-    "mentions": (mentions, seeds.TEXTS, "erasure/mentions"),
+    "bodies": (bodies, seeds.BODIES + seeds.each(*seeds.RESPONSES, seeds.PARTS), "wire"),
+    "history": (history, seeds.GROWING, "formats"),
+    "scrubbing": (scrubbing, seeds.ENVELOPES, "formats/credentials"),
+    "mentions": (mentions, seeds.TEXTS, "ingest/removal/mentions"),
     "masking": (masking, seeds.TEXTS, "capture/masking"),
-    "subjects": (subjects, seeds.SUBJECT_LISTS, "erasure/subject_list"),
-    "snapshots": (snapshots, seeds.SNAPSHOTS, "prices"),
-    "litellm_prices": (litellm_prices, seeds.LITELLM_PRICES, "prices"),
-    "replay": (replay, seeds.BODIES + seeds.each(*seeds.RESPONSES), "replay/apis"),
+    "subjects": (subjects, seeds.SUBJECT_LISTS, "jobs/erase/subject_list"),
+    "snapshots": (snapshots, seeds.SNAPSHOTS, "model/prices"),
+    "litellm_prices": (litellm_prices, seeds.LITELLM_PRICES, "model/prices"),
+    "replay": (replay, seeds.BODIES + seeds.each(*seeds.RESPONSES), "wire"),
 }
