@@ -115,6 +115,7 @@ LOSSES = {
     "missing_schema": [
         sdk_arguments("messages.parse", output_format="<class 'Order'>"),
         one(chat(gen_ai__request__response_format="<class 'app.Order'>")),
+        one(chat(gen_ai__request__a_new_name="<class 'app.Order'>")),
     ],
     "missing_system_prompt": [anthropic_through_litellm(prompt_tokens=900)],
     "held_by_provider": [
@@ -157,6 +158,7 @@ def test_a_loss_is_named(gap, dump):
         responses(QUESTION),
         responses(QUESTION, tokens=9000, gen_ai__tool__definitions='[{"type": "web_search"}]'),
         responses({"type": "uri", "uri": "https://example.com/a.png"}, tokens=900),
+        one(chat(gen_ai__request__client="<class 'openai.ChatCompletion'>")),
         langfuse(input="A prompt as plain text"),
         one(OPENINFERENCE | FLAT | {"input.value": '{"model": "small", "messages": [{"ro'}),
         one(

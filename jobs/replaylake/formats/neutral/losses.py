@@ -1,5 +1,6 @@
 """The marks that emitters leave where they took something out."""
 
+import re
 from typing import Any
 
 from ahocorasick_rs import BytesAhoCorasick, MatchKind
@@ -30,7 +31,8 @@ _find_marks = BytesAhoCorasick(_TEXTS).find_matches_as_indexes
 _find_some_marks = BytesAhoCorasick(_TEXTS, MatchKind.LeftmostFirst).find_matches_as_indexes
 _WHOLE_VALUES = {mark[1:-1].decode(): gap for mark, gap in _MARKS if mark.startswith(b'"')}
 _MEDIA = ("image", "document", "audio", "video", "file", "blob", "uri", "binary")
-_SCHEMAS = ("response_format", "output_format", "text_format", "response_schema", "response_model")
+_CLASS = re.compile(r"<class '[^']*'>")
+_NEVER_SENT = ("client", "async_client")  # which older LangChain logs among the parameters
 _ONLY_DESCRIBES = {
     *("type", "modality", "mime_type", "media_type", "format"),
     *("filename", "title", "detail", "cache_control"),
@@ -51,7 +53,8 @@ def placeholder(value: Any) -> str | None:
 
 def of_schema(arguments: dict[str, Any]) -> set[str]:
     """An SDK takes a class and sends its schema. A log may have only the class's name."""
-    is_lost = any(str(arguments.get(name)).startswith("<class ") for name in _SCHEMAS)
+    sent = (value for name, value in arguments.items() if name not in _NEVER_SENT)
+    is_lost = any(isinstance(value, str) and _CLASS.fullmatch(value) for value in sent)
     return {grade.MISSING_SCHEMA} if is_lost else set()
 
 
